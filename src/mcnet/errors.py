@@ -1,0 +1,40 @@
+"""How the product says no, and how it says what it assumed."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+note = logging.getLogger("mcnet").warning
+
+
+class Refusal(Exception):
+    """Input or settings that cannot be used. The message names the file or setting, the cause and the remedy."""
+
+
+@contextmanager
+def reading(path: object, kind: str) -> Iterator[None]:
+    """Turn whatever a parser raises on a damaged file into a refusal that names the file."""
+    try:
+        yield
+    except Refusal:
+        raise
+    except Exception as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1][:200]
+        raise Refusal(f"{path}: cannot be read as {kind} ({cause}). Copy or export the file again.") from error
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> Refusal:
+    choices = list(known)
+    close = get_close_matches(name, choices, n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {listing(choices, 20)}."
+    return Refusal(f"Unknown {kind} {name!r}. {hint}")
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    texts = [str(item) for item in items]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
+
+
+def dimensions(sizes: Iterable[float]) -> str:
+    return "x".join(str(size) if isinstance(size, int) else f"{size:.4g}" for size in sizes)
