@@ -1,0 +1,138 @@
+"""From any kind of mask file to whole numbers on its scan's grid."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from mcnet.errors import Refusal, dimensions, listing
+from mcnet.files import visible
+from mcnet.imaging.alignment import onto_grid
+from mcnet.imaging.containers import read_nrrd_header
+from mcnet.imaging.dicom import is_dicom
+from mcnet.imaging.reading import ReadOptions, ending, read_file, stem
+from mcnet.imaging.structures import Structure, dicom_structures, slicer_structures
+from mcnet.imaging.volume import Grid
+
+MAX_CLASSES = 200
+MAX_LABEL_VALUE = 65535
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    values: np.ndarray
+    names: dict[int, str] = field(default_factory=dict)
+    """What each value stands for, where the file says so."""
+    notes: tuple[str, ...] = ()
+
+
+def _is_slicer(path: Path) -> bool:
+    return ending(path).endswith((".nrrd", ".nhdr")) and "Segment0_Name" in read_nrrd_header(path)
+
+
+def _parts(folder: Path) -> list[Path]:
+    parts = [path for path in visible(folder) if ending(path) or is_dicom(path)]
+    if not parts:
+        raise Refusal(f"{folder}: holds no mask files. Add one file per structure, or remove the folder.")
+    return parts
+
+
+def own_grid(path: Path) -> Grid | None:
+    """The grid of a mask that stands alone, or None for one that only its scan can place."""
+    path = _parts(path)[0] if path.is_dir() else path
+    return None if is_dicom(path) or _is_slicer(path) else read_file(path, key="label").grid
+
+
+def read_mask(path: Path, grid: Grid, options: ReadOptions) -> Mask:
+    """Read a label map, a segmentation with named structures, or a folder with one file per structure."""
+    if path.is_dir() or is_dicom(path) or _is_slicer(path):
+        return _merged(path, _structures(path, grid, options), grid, options)
+    return _label_map(path, grid, options)
+
+
+def _label_map(path: Path, grid: Grid, options: ReadOptions) -> Mask:
+    volume = read_file(path, key="label")
+    if volume.grid.shape == (1, 1, 1) and not volume.voxels.any():
+        return Mask(np.zeros(grid.shape, np.uint8))
+    if volume.voxels.ndim != 3:
+        raise Refusal(f"{path}: has shape {dimensions(volume.voxels.shape)}. A mask holds one number for each voxel.")
+    placed, notes = onto_grid(path, volume, grid, options.mask_grid)
+    return Mask(_whole_numbers(path, placed, _label_pairs(options.label_map)), {}, (*volume.notes, *notes))
+
+
+def _label_pairs(texts: Iterable[str]) -> dict[int, int]:
+    try:
+        return {int(old): int(new) for old, new in (text.split("=") for text in texts)}
+    except ValueError:
+        raise Refusal(f"--label-map takes pairs such as 255=1, not {listing(texts)}.") from None
+
+
+def _whole_numbers(path: Path, voxels: np.ndarray, rewrite: dict[int, int]) -> np.ndarray:
+    found, counts = np.unique(voxels[voxels != 0], return_counts=True)
+    whole = np.round(found.astype(float))
+    if not np.isfinite(whole).all():
+        raise Refusal(f"{path}: holds NaN or infinite values. Set them to 0 if they are background.")
+    fractions = found[np.abs(found - whole) > 1e-3]
+    distinct = len(np.unique(whole))
+    if distinct > MAX_CLASSES or (distinct > 16 and np.mean(voxels[1:] != voxels[:-1]) > 0.3):
+        raise Refusal(f"{path}: holds {len(found):,} different values, like an image. Are scan and mask swapped?")
+    if len(fractions):
+        raise Refusal(
+            f"{path}: holds fractions such as {fractions[len(fractions) // 2]:.3g}, like probabilities or a linearly "
+            "resampled mask. Threshold it or resample by nearest neighbour, and check that scan and mask are not "
+            "swapped."
+        )
+    for value, count in zip(whole, counts, strict=True):
+        if not 0 <= rewrite.get(int(value), value) <= MAX_LABEL_VALUE:
+            raise Refusal(
+                f"{path}: {count:,} voxels hold the value {value:.0f}, outside 0 to {MAX_LABEL_VALUE}. Correct them, "
+                f"or give --label-map={value:.0f}=0."
+            )
+    rounded = np.rint(voxels) if voxels.dtype.kind == "f" else voxels
+    values = np.zeros_like(voxels, np.uint16)
+    for value in np.unique(whole).astype(int).tolist():
+        values[rounded == value] = rewrite.get(value, value)
+    return values
+
+
+def _structures(path: Path, grid: Grid, options: ReadOptions) -> Iterator[Structure]:
+    for part in _parts(path) if path.is_dir() else [path]:
+        if is_dicom(part):
+            yield from dicom_structures(part, grid, options.mask_grid)
+        elif _is_slicer(part):
+            yield from slicer_structures(part, grid, options.mask_grid)
+        else:
+            values = _label_map(part, grid, options).values
+            if len(np.unique(values[values != 0])) > 1:
+                raise Refusal(f"{part}: holds several values, but a folder of masks takes one structure a file.")
+            yield Structure(stem(part), 0, values != 0)
+
+
+def _merged(path: Path, structures: Iterable[Structure], grid: Grid, options: ReadOptions) -> Mask:
+    values = np.zeros(grid.shape, np.uint16)
+    names: dict[int, str] = {}
+    wanted = [name.casefold() for name in options.structures]
+    ranks = {name.casefold(): rank for rank, name in enumerate(options.priority)}
+    for stated_name, stated_value, inside in structures:
+        name = stated_name.strip()
+        if wanted and name.casefold() not in wanted:
+            continue
+        value = next((known for known in names if names[known].casefold() == name.casefold()), None)
+        if value is None:
+            free = 0 < stated_value < MAX_LABEL_VALUE // 2 and stated_value not in names
+            value = stated_value if free else max(names, default=0) + 1
+            names[value] = name
+        for other, count in zip(*np.unique(values[inside], return_counts=True), strict=True):
+            if other in (0, value):
+                continue
+            mine, theirs = (ranks.get(text.casefold(), len(ranks)) for text in (name, names[other]))
+            if mine == theirs:
+                raise Refusal(
+                    f"{path}: {names[other]!r} and {name!r} overlap in {count:,} voxels. Say which wins with "
+                    "--priority, or choose among them with --structures."
+                )
+            if theirs < mine:
+                inside = inside & (values != other)
+        values[inside] = value
+    return Mask(values, names)

@@ -1,0 +1,64 @@
+"""Overlap and surface distance between two binary masks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+SCORE_NAMES = ("dice", "jaccard", "hd95", "asd", "assd", "hd95_directed", "surface_dice")
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Distances are in the unit of the spacing. Where both masks are empty, no score applies and each is None."""
+
+    status: Literal["scored", "missed", "spurious", "absent"]
+    dice: float | None = None
+    jaccard: float | None = None
+    hd95: float | None = None
+    """The 95th percentile of both directions' distances pooled, as in MedPy and the paper."""
+    asd: float | None = None
+    """The mean distance from the predicted surface to the true one, as in MedPy and the paper."""
+    assd: float | None = None
+    """The mean of both directions' distances pooled."""
+    hd95_directed: float | None = None
+    """The larger of the two directions' 95th percentiles, as in MONAI."""
+    surface_dice: float | None = None
+    """The share of both surfaces' voxels within the tolerance of the other surface."""
+
+
+def surface(mask: np.ndarray) -> np.ndarray:
+    """Indices of the voxels that one 6-neighbour erosion removes."""
+    box = ndimage.find_objects(mask.view(np.uint8))[0]
+    inner = mask[box]
+    return np.argwhere(inner & ~ndimage.binary_erosion(inner)) + [side.start for side in box]
+
+
+def score(
+    predicted: np.ndarray, truth: np.ndarray, spacing: Sequence[float] = (1, 1, 1), tolerance: float = 1.0
+) -> Scores:
+    """If only one mask is empty, the overlaps are 0 and each distance is the image's diagonal."""
+    predicted, truth = np.asarray(predicted, bool), np.asarray(truth, bool)
+    in_predicted, in_truth = int(np.count_nonzero(predicted)), int(np.count_nonzero(truth))
+    if not in_predicted and not in_truth:
+        return Scores("absent")
+    if not in_predicted or not in_truth:
+        diagonal = float(np.linalg.norm(np.multiply(truth.shape, spacing)))
+        return Scores("missed" if in_truth else "spurious", 0.0, 0.0, diagonal, diagonal, diagonal, diagonal, 0.0)
+    shared = int(np.count_nonzero(predicted & truth))
+    ours, theirs = surface(predicted) * np.asarray(spacing), surface(truth) * np.asarray(spacing)
+    outward, inward = KDTree(theirs).query(ours)[0], KDTree(ours).query(theirs)[0]
+    both = np.concatenate([outward, inward])
+    return Scores(
+        "scored",
+        dice=2 * shared / (in_predicted + in_truth),
+        jaccard=shared / (in_predicted + in_truth - shared),
+        hd95=float(np.percentile(both, 95)),
+        asd=float(outward.mean()),
+        assd=float(both.mean()),
+        hd95_directed=float(max(np.percentile(outward, 95), np.percentile(inward, 95))),
+        surface_dice=float(np.mean(both <= tolerance * (1 + 1e-6))),
+    )
