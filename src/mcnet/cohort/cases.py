@@ -1,0 +1,98 @@
+"""Cases and classes: who is in a cohort and what is outlined."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from mcnet.errors import Refusal, listing
+from mcnet.imaging import Mask, ReadOptions, Volume, read_volume
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    images: tuple[Path, ...]
+    """One file or DICOM folder, or one for each channel."""
+    mask: Path | None = None
+    patient: str = ""
+    held_out: bool = False
+    series: str | None = None
+
+    def read(self, channels: int, options: ReadOptions) -> Volume:
+        return read_volume(
+            self.images, spacing=options.spacing, series=self.series or options.series, channels=channels
+        )
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The foreground classes. The network's class k, from 1 on, has the user's value `values[k - 1]`."""
+
+    values: tuple[int, ...]
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, names: dict[int, str]) -> "Classes":
+        return cls(tuple(sorted(names)), tuple(names[value] for value in sorted(names)))
+
+    @property
+    def by_value(self) -> dict[int, str]:
+        return dict(zip(self.values, self.names, strict=True))
+
+    def index(self, value: int, name: str | None) -> int | None:
+        """The class of a mask's value: by its name where the mask gives one, else by the value itself."""
+        if name is None:
+            return self.values.index(value) + 1 if value in self.values else None
+        known = [plain_name(text) for text in self.names]
+        return known.index(plain_name(name)) + 1 if plain_name(name) in known else None
+
+    def indices(self, source: object, mask: Mask) -> np.ndarray:
+        counts = np.bincount(mask.values[mask.values > 0], minlength=1)
+        table = np.zeros(len(counts), np.uint8)
+        for value in np.flatnonzero(counts).tolist():
+            table[value] = self.require(source, value, mask.names.get(value), int(counts[value]))
+        return table[mask.values]
+
+    def require(self, source: object, value: int, name: str | None, voxels: int) -> int:
+        index = self.index(value, name)
+        if index is None:
+            known = listing(f"{text} = {number}" for number, text in self.by_value.items())
+            what, fix = (
+                (f"the value {value}", f"--label-map {value}=N") if name is None else (repr(name), "--structures")
+            )
+            raise Refusal(
+                f"{source}: {voxels:,} voxels hold {what}, which is not among the classes ({known}). "
+                f"Correct the mask, declare the class in dataset.json, or give {fix}."
+            )
+        return index
+
+    def user_values(self, indices: np.ndarray) -> np.ndarray:
+        return np.array([0, *self.values], np.min_scalar_type(max(self.values)))[indices]
+
+
+def plain_name(name: str) -> str:
+    return " ".join(name.casefold().replace("_", " ").split())
+
+
+@dataclass
+class Findings:
+    """What a check has found so far, so that it can report everything at once."""
+
+    problems: list[str] = field(default_factory=list)
+    _noted: dict[str, list[str]] = field(default_factory=dict)
+
+    def note(self, texts: Iterable[str], case: str | None = None) -> None:
+        for text in texts:
+            self._noted.setdefault(text, []).extend([case] if case else [])
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"{listing(dict.fromkeys(cases), 3)}: {text}" if cases else text for text, cases in self._noted.items()]
+
+    def refuse_problems(self) -> None:
+        if len(self.problems) == 1:
+            raise Refusal(self.problems[0])
+        if self.problems:
+            raise Refusal("\n- ".join([f"{len(self.problems)} problems:", *self.problems]))

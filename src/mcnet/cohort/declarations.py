@@ -1,0 +1,114 @@
+"""The text files in which users describe a cohort: dataset.json, case lists and the CSV table."""
+
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mcnet.cohort.cases import Case, Classes
+from mcnet.errors import Refusal, listing
+from mcnet.files import read_json, read_text
+from mcnet.imaging.masks import MAX_LABEL_VALUE
+from mcnet.imaging.reading import stem
+
+_COLUMN_SYNONYMS = {"label": "mask", "scan": "image", "case_id": "case", "patient_id": "patient"}
+_NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-")
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What dataset.json says, in nnU-Net's or the Decathlon's keys."""
+
+    classes: Classes | None = None
+    channels: tuple[str, ...] = ()
+    order: tuple[str, ...] = ()
+
+
+def read_declared(folder: Path) -> Declared:
+    path = folder / "dataset.json"
+    if not path.is_file():
+        return Declared()
+    content = read_json(path)
+    try:
+        content = {key.strip().lower(): value for key, value in content.items()}
+        channels = content.get("channel_names", content.get("modality", {}))
+        return Declared(
+            _classes(path, content["labels"]) if "labels" in content else None,
+            tuple(str(channels[key]).strip() for key in sorted(channels, key=int)),
+            tuple(stem(Path(entry["image"].replace("\\", "/"))) for entry in content.get("training", [])),
+        )
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
+        raise Refusal(
+            f'{path}: is not in a known form. Write it like {{"channel_names": {{"0": "CT"}}, '
+            '"labels": {"background": 0, "liver": 1}}.'
+        ) from None
+
+
+def _classes(path: Path, labels: dict[str, Any]) -> Classes:
+    regions = [name for name, value in labels.items() if isinstance(value, list) and len(value) > 1]
+    if regions:
+        raise Refusal(f"{path}: regions are not supported ({listing(regions)}). Give each class one value.")
+    by_value = all(key.strip().isdigit() and isinstance(value, str) for key, value in labels.items())
+    pairs = [(key, value) if by_value else (value, key) for key, value in labels.items()]
+    numbers = [float(value[0] if isinstance(value, list) else value) for value, _ in pairs]
+    names = {int(number): name.strip() for number, (_, name) in zip(numbers, pairs, strict=True) if number}
+    if any(name.lower() == "ignore" for name in names.values()):
+        raise Refusal(f"{path}: the ignore label is not supported. Use masks that outline the whole scan, or none.")
+    distinct = len(set(numbers)) == len(numbers) and len(set(names.values())) == len(names)
+    if not (names and distinct and all(number.is_integer() and 0 <= number <= MAX_LABEL_VALUE for number in numbers)):
+        raise Refusal(f"{path}: each class needs its own name and its own whole value, 1 to {MAX_LABEL_VALUE}.")
+    return Classes.of(names)
+
+
+def read_case_list(path: Path) -> list[str]:
+    """One name on a line. Lines that start with # are comments."""
+    lines = (line.strip().strip('"').strip() for line in read_text(path).splitlines())
+    names = [stem(Path(line)) if "." in line else line for line in lines if line and not line.startswith("#")]
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise Refusal(f"{path}: lists {listing(repeated)} more than once. Keep one line for each case.")
+    return names
+
+
+def read_case_table(path: Path) -> list[Case]:
+    """Columns: image (or image_0, image_1, ...), and optionally case, mask, patient, split and series."""
+    columns, rows = _table(path)
+    images = [name for name in columns if re.fullmatch(r"image_?\d*", name)]
+    images.sort(key=lambda name: int(name.removeprefix("image").strip("_") or 0))
+    cases = []
+    for line, row in rows:
+        if any(row[len(columns) :]):
+            raise Refusal(f"{path}, line {line}: has more cells than the header. Put quotes around cells with commas.")
+        cells = {name: cell for name, cell in zip(columns, row, strict=False) if cell.lower() not in _NO_VALUE}
+        split = cells.get("split", "train").lower()
+        if not set(images) <= set(cells) or split not in ("train", "test"):
+            raise Refusal(f"{path}, line {line}: needs a path under {listing(images)}, and a split of train or test.")
+        files = {name: path.parent / cell.replace("\\", "/") for name, cell in cells.items()}
+        scans = tuple(files[name] for name in images)
+        name = cells.get("case", stem(scans[0]))
+        cases.append(
+            Case(name, scans, files.get("mask"), cells.get("patient", ""), split == "test", cells.get("series"))
+        )
+    return cases
+
+
+def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    text = read_text(path)
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        try:
+            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        except csv.Error as error:
+            raise Refusal(f"{path}, line {reader.line_num}: {error}. Save the table again as CSV.") from None
+        rows = [(line, row) for line, row in rows if any(row) and not row[0].startswith("#")]
+        for place, (_, row) in enumerate(rows):
+            columns = [_COLUMN_SYNONYMS.get(name, name) for name in (cell.lower().replace(" ", "_") for cell in row)]
+            if {"image", "image_0", "image_1", "image0", "image1", "image_0000"} & set(columns):
+                known = [name for name in columns if name in ("case", "image", "mask", "patient", "split")]
+                if len(known) != len(set(known)):
+                    raise Refusal(f"{path}: its header names a column twice. Keep one of each.")
+                return columns, [entry for entry in rows[place + 1 :] if entry[1] != row]
+    raise Refusal(f"{path}: has no header row with an image column. Start it with case,image,mask,patient.")

@@ -1,0 +1,75 @@
+"""Deciding a cohort's classes from its masks, where dataset.json does not declare them."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from mcnet.cohort.cases import Classes, Findings, plain_name
+from mcnet.cohort.facts import MaskFacts
+from mcnet.errors import listing
+
+_STRAY_VOXELS = 10
+
+
+def infer_classes(masks: Mapping[Path, MaskFacts], findings: Findings) -> Classes:
+    values_by_name: dict[str, set[int]] = {}
+    spelling: dict[str, str] = {}
+    unnamed: dict[Path, set[int]] = {}
+    for path, facts in masks.items():
+        for value, structure in facts.structures.items():
+            if structure.name is None:
+                unnamed.setdefault(path, set()).add(value)
+            else:
+                name = spelling.setdefault(plain_name(structure.name), structure.name)
+                values_by_name.setdefault(name, set()).add(value)
+    names = {min(values): name for name, values in values_by_name.items() if len(values) == 1}
+    if len(names) < len(values_by_name):
+        names = dict(enumerate(values_by_name, 1))
+        if unnamed:
+            findings.problems.append(
+                f"{next(iter(unnamed))}: has bare values, while other masks give {listing(names.values())} differing "
+                "values. Declare each class's value in dataset.json."
+            )
+    values = {value for found in unnamed.values() for value in found}
+    values -= _strays(masks, unnamed)
+    _check_conventions(
+        {path: set(facts.structures) & (values | set(names)) for path, facts in masks.items() if unnamed}, findings
+    )
+    return Classes.of({value: f"label {value}" for value in values} | names)
+
+
+def _strays(masks: Mapping[Path, MaskFacts], unnamed: dict[Path, set[int]]) -> set[int]:
+    """Values on a handful of voxels of a single mask are slips, to be refused like any value that is no class."""
+    sizes: dict[int, list[int]] = {}
+    for path, values in unnamed.items():
+        for value in values:
+            sizes.setdefault(value, []).append(masks[path].structures[value].voxels)
+    strays = {value for value, found in sizes.items() if len(found) == 1 and found[0] < _STRAY_VOXELS}
+    return strays if len(unnamed) > 1 and len(strays) < len(sizes) else set()
+
+
+def _check_conventions(used: dict[Path, set[int]], findings: Findings) -> None:
+    """Masks that fall into groups with no value in common most likely write one class in two ways."""
+    used = {path: values for path, values in used.items() if values}
+    if not used:
+        return
+    first, linked = next(iter(used.items()))
+    while (grown := linked.union(*(values for values in used.values() if values & linked))) != linked:
+        linked = grown
+    apart = {path: values for path, values in used.items() if not values & linked}
+    if apart:
+        other = set().union(*apart.values())
+        findings.problems.append(
+            f"{listing(apart, 3)}: use the value(s) {listing(sorted(other))}, while {first} and others use "
+            f"{listing(sorted(linked))}. If they mean the same, give --label-map {max(other | linked)}="
+            f"{min(other | linked)}; if they are different classes, declare them in dataset.json."
+        )
+
+
+def is_sided(classes: Classes) -> bool:
+    """Whether any class is named for the left or the right side."""
+    return any(
+        {"left", "right", "l", "r", "lt", "rt"}
+        & set(re.split(r"[^a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+        for name in classes.names
+    )

@@ -1,0 +1,108 @@
+"""Finding the scans and masks in a folder, and which belongs to which."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path
+
+from mcnet.cohort.cases import Case, Findings
+from mcnet.errors import listing
+from mcnet.files import visible
+from mcnet.imaging.containers import hdf5_has_label
+from mcnet.imaging.dicom import dicom_files
+from mcnet.imaging.reading import HDF5_ENDINGS, ending, stem
+
+
+def match_key(name: str) -> str:
+    # macOS stores accented letters decomposed, other systems composed.
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def volumes_in(folder: Path) -> list[Path]:
+    """The volume files in a folder, and the sub-folders that hold DICOM or volume files."""
+    return [
+        path
+        for path in visible(folder)
+        if (any(dicom_files(path)) or any(map(ending, visible(path))) if path.is_dir() else ending(path))
+    ]
+
+
+def by_name(paths: list[Path], findings: Findings) -> dict[str, Path]:
+    groups = defaultdict(list)
+    for path in paths:
+        groups[match_key(stem(path))].append(path)
+    for group in groups.values():
+        if len(group) > 1:
+            findings.problems.append(f"{listing(group)}: these have one case name. Keep one, or rename the others.")
+    return {stem(group[0]): group[0] for group in groups.values()}
+
+
+def embedded_mask(image: Path) -> Path | None:
+    return image if ending(image) in HDF5_ENDINGS and hdf5_has_label(image) else None
+
+
+def paired_cases(images: Path, labels: Path | None, channels: int | None, findings: Findings) -> list[Case]:
+    """The scans of one folder, each with the mask of its name in another. `channels` is None where undeclared."""
+    masks = by_name(volumes_in(labels), findings) if labels else {}
+    scans = _with_channels(by_name(volumes_in(images), findings), masks, channels, findings)
+    paired = pair_masks(scans, masks, findings)
+    orphans = [path for path in masks.values() if path not in paired.values()]
+    findings.problems += [f"{path}: no scan in {images} has this mask's name. Rename or remove it." for path in orphans]
+    return [Case(name, files, paired.get(name) or embedded_mask(files[0])) for name, files in scans.items()]
+
+
+def _with_channels(
+    files: dict[str, Path], masks: Collection[str], channels: int | None, findings: Findings
+) -> dict[str, tuple[Path, ...]]:
+    """Gather nnU-Net's <case>_0000, <case>_0001 files, unless those numbers count cases and not channels."""
+    groups: dict[str, dict[int, Path]] = defaultdict(dict)
+    plain = {}
+    for name, path in files.items():
+        if numbered := re.fullmatch(r"(.+)_(\d{4})", name):
+            groups[numbered[1]][int(numbered[2])] = path
+        else:
+            plain[name] = (path,)
+    numbers = {number for group in groups.values() for number in group}
+    if channels is None:
+        fits = (len(groups) > 1 or bool(set(masks) & set(groups))) and 0 in numbers
+    else:
+        fits = max(numbers, default=0) < channels
+    masks_numbered = any(re.search(r"_\d{4}(?!\d)", name) and name not in groups for name in masks)
+    if not fits or masks_numbered or set(plain) & set(groups):
+        return {name: (path,) for name, path in files.items()}
+    expected = range(channels or max(numbers) + 1)
+    for name, group in groups.items():
+        missing = [f"{name}_{number:04d}" for number in expected if number not in group]
+        if missing:
+            folder = next(iter(group.values())).parent
+            findings.problems.append(f"{folder}: case {name} lacks the channel {listing(missing)}. Add that file.")
+    gathered = {name: tuple(group[number] for number in sorted(group)) for name, group in groups.items()}
+    return dict(sorted((plain | gathered).items()))
+
+
+def pair_masks(scans: Collection[str], masks: dict[str, Path], findings: Findings) -> dict[str, Path]:
+    """Match by name, ignoring letter case and one prefix or suffix that all masks share."""
+    names = {match_key(name): name for name in scans}
+    keyed = {match_key(name): path for name, path in masks.items()}
+
+    def matched(affixes: tuple[str, str]) -> dict[str, Path]:
+        before, after = affixes
+        return {name: keyed[before + key + after] for key, name in names.items() if before + key + after in keyed}
+
+    candidates = {("", "")}
+    for mask in list(keyed)[:3]:
+        candidates |= {("", mask[len(key) :]) for key in names if mask.startswith(key)}
+        candidates |= {(mask[: -len(key)], "") for key in names if mask.endswith(key)}
+    # An affix that meets the name with a number could turn case1 into case10, or one time point into another.
+    shared = [
+        (before, after)
+        for before, after in sorted(candidates, key=lambda pair: (len("".join(pair)), pair))
+        if not (re.search(r"\d[\W_]*$", before) or re.match(r"[\W_]*\d", after))
+        and all(key.startswith(before) and key.endswith(after) for key in keyed)
+    ]
+    before, after = best = max(shared, key=lambda affixes: len(matched(affixes)))
+    paired = matched(best)
+    if any(stem(path) != name for name, path in paired.items()):
+        findings.note([f"Masks were paired with scans as {before}<scan>{after}, ignoring letter case."])
+    return paired

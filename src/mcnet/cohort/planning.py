@@ -1,0 +1,200 @@
+"""Deriving a plan from a cohort's facts. Only the training scans and the masks in use take part."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mcnet.cohort.appearance import Appearance, is_hounsfield
+from mcnet.cohort.naming import is_sided
+from mcnet.cohort.plan import Normalisation, Plan, Triple
+from mcnet.cohort.survey import Cohort
+from mcnet.errors import Refusal, dimensions
+from mcnet.imaging import Grid
+from mcnet.imaging.alignment import THICK, slice_axis, turn_towards
+from mcnet.imaging.volume import Geometry
+
+_CONTEXT = 1.15
+"""A patch is at most this many times as wide as the target, unless it would be tiny."""
+_VOXELS_ACROSS = 3
+"""The thinnest class keeps at least this many voxels across."""
+_MASKS_FOR_A_RULE = 3
+
+
+@dataclass(frozen=True)
+class PlanRequest:
+    """What a recipe and a device ask of the plan."""
+
+    patch_voxels: int
+    patch: Triple | None = None
+    spacing: tuple[float, float, float] | None = None
+    as_published: bool = False
+    """Keep the resolution and any standardisation, and use the paper's five even levels."""
+
+
+def make_plan(cohort: Cohort, request: PlanRequest) -> Plan:
+    grids = [cohort.scans[case.name].grid for case in cohort.training]
+    geometry: Geometry = "world" if any(grid.geometry == "world" for grid in grids) else grids[0].geometry
+    frame, thick = _frame(grids)
+
+    def extents(grid: Grid, voxels: np.ndarray) -> np.ndarray:
+        order = turn_towards(grid, frame, slice_axis(grid) if thick else None).order
+        return (voxels * grid.spacing)[list(order)]
+
+    native = np.median([extents(grid, np.ones(3)) for grid in grids], 0)
+    scan = np.median([extents(grid, np.array(grid.shape)) for grid in grids], 0)
+    target = np.max([extents(grid, box) for grid, box in _target_boxes(cohort)], 0)
+    across = 0 if thick else _flat_axis(scan) if geometry == "none" else None
+    # Without geometry a flat stack is still taken to have thick slices, so that no layer mixes them too early.
+    stretch = np.where((np.arange(3) == across) & (geometry == "none"), 4.0, 1.0)
+    spacing = np.array(request.spacing) if request.spacing else native
+    if not (request.spacing or request.as_published):
+        spacing = _coarsened(native * stretch, target * stretch, _thinnest(cohort), request.patch_voxels) / stretch
+    wanted = request.patch or _patch(target / spacing, scan / spacing, spacing * stretch, request.patch_voxels)
+    kernels, strides = _levels(np.array(wanted), spacing * stretch, request.as_published)
+    patch = _fitted(wanted, strides, exact=request.patch is not None)
+    normalisation = tuple(_normalisation(cohort, n, request.as_published) for n in range(len(cohort.channels)))
+    return Plan(
+        geometry=geometry,
+        frame=tuple(map(tuple, frame.round(6).tolist())),
+        slice_axis=across,
+        spacing=tuple(spacing.round(5).tolist()),
+        normalisation=normalisation,
+        patch=patch,
+        kernels=kernels,
+        strides=strides,
+        flip_axes=_flip_axes(cohort, frame) if geometry == "world" else (),
+        sparse=bool(np.prod(np.minimum(patch * spacing / scan, 1)) < 0.35 or _foreground_share(cohort) < 0.01),
+        one_piece=_one_piece(cohort),
+        class_sizes=_class_sizes(cohort),
+        appearance=Appearance.of(
+            [(cohort.scans[case.name].quantiles, cohort.scans[case.name].grid) for case in cohort.training],
+            [channel.kind == "ct" for channel in normalisation],
+        ),
+    )
+
+
+def _frame(grids: list[Grid]) -> tuple[np.ndarray, bool]:
+    """Right, anterior, superior; or for thick slices the cohort's own mean axes, with the slice axis first."""
+    stacks = [grid for grid in grids if slice_axis(grid) is not None]
+    if 2 * len(stacks) < len(grids):
+        return np.eye(3), False
+    normal = stacks[0].directions[:, slice_axis(stacks[0])]
+    frame = np.roll(np.eye(3), -int(np.argmax(np.abs(normal) + np.array([0, 1e-4, 2e-4]))), axis=1)
+    for members in (stacks[:1], stacks):
+        turned = [turn_towards(grid, frame, slice_axis(grid)).grid(grid).directions for grid in members]
+        left, _, right = np.linalg.svd(np.mean(turned, 0))
+        frame = left @ right
+    return frame, True
+
+
+def _flat_axis(shape: np.ndarray) -> int | None:
+    return int(shape.argmin()) if 6 * shape.min() <= np.median(shape) else None
+
+
+def _target_boxes(cohort: Cohort) -> list[tuple[Grid, np.ndarray]]:
+    found = []
+    for case in cohort.labelled:
+        if boxes := [structure.box for structure in cohort.masks[case.name].structures.values()]:
+            found.append((cohort.scans[case.name].grid, np.max(boxes, 0)[1] - np.min(boxes, 0)[0]))
+    return found
+
+
+def _thinnest(cohort: Cohort) -> float:
+    classes = range(1, len(cohort.classes.values) + 1)
+    return min(float(np.median([structure.thickness for _, structure in cohort.structures(k)])) for k in classes)
+
+
+def _coarsened(native: np.ndarray, target: np.ndarray, thinnest: float, voxels: int) -> np.ndarray:
+    """The finest spacing at which one patch holds the whole target, as far as the thinnest class allows."""
+    floor = native.min()
+    while np.prod(target / np.maximum(native, floor)) > voxels and floor * 1.05 <= thinnest / _VOXELS_ACROSS:
+        floor *= 1.05
+    # A slight change would blur the scans and gain next to nothing.
+    return np.maximum(native, floor) if floor > 1.2 * native.min() else native
+
+
+def _patch(target: np.ndarray, scan: np.ndarray, spacing: np.ndarray, voxels: int) -> np.ndarray:
+    size = np.maximum(target * spacing, (target * spacing).max() / 2) * _CONTEXT
+    size = np.maximum(size, voxels ** (1 / 3) * spacing.min()) / spacing
+    while np.prod(np.minimum(size, scan)) > voxels:
+        size *= 0.99
+    return np.minimum(size, scan)
+
+
+def _levels(patch: np.ndarray, spacing: np.ndarray, even: bool) -> tuple[tuple[Triple, ...], tuple[Triple, ...]]:
+    """Halve the fine axes first, and convolve across slices only once the voxels are roughly cubes."""
+    if even:
+        return ((3, 3, 3),) * 5, ((2, 2, 2),) * 4
+    kernels, strides = [], []
+    levels = 5 if patch.max() >= 96 else 4
+    for level in range(levels):
+        fine = spacing < THICK * spacing.min()
+        kernels.append(tuple(np.where(fine, 3, 1).tolist()))
+        stride = np.where(fine & (patch >= 7), 2, 1)
+        if level == levels - 1 or (level > 0 and stride.max() == 1):
+            break
+        strides.append(tuple(stride.tolist()))
+        patch, spacing = patch / stride, spacing * stride
+    kernels[-1] = (3, 3, 3)
+    return tuple(kernels), tuple(strides)
+
+
+def _fitted(wanted: Triple | np.ndarray, strides: tuple[Triple, ...], exact: bool) -> Triple:
+    multiple = np.prod(strides, 0)
+    x, y, z = (np.maximum(np.floor(wanted / multiple + 0.55), 1) * multiple).astype(int).tolist()
+    if exact and (x, y, z) != tuple(wanted):
+        raise Refusal(f"--patch must be a multiple of {dimensions(multiple.tolist())}, such as {x} {y} {z}.")
+    return x, y, z
+
+
+def _normalisation(cohort: Cohort, channel: int, keep_standardised: bool) -> Normalisation:
+    name = cohort.channels[channel].lower()
+    if name == "nonorm":
+        return Normalisation("none")
+    quantiles = np.median([cohort.scans[case.name].quantiles[channel] for case in cohort.training], 0)
+    if name == "ct" or is_hounsfield(quantiles):
+        values = np.concatenate([cohort.masks[case.name].intensities[channel] for case in cohort.labelled])
+        low, high = np.percentile(values, [0.5, 99.5]).tolist()
+        # Clipping at the target's own range would erase the contrast with whatever borders it.
+        margin = max(high - low, 0.02 * float(quantiles[-1] - quantiles[0])) / 2
+        return Normalisation("ct", (low - margin, high + margin), (low + high) / 2, margin)
+    return Normalisation("keep-standardised" if keep_standardised else "z-score")
+
+
+def _flip_axes(cohort: Cohort, frame: np.ndarray) -> tuple[int, ...]:
+    """Only left and right may be swapped, and only if no class is named for a side or keeps to one."""
+    axis = int(np.abs(frame[0]).argmax())
+    if is_sided(cohort.classes) or abs(frame[0, axis]) < 0.9:
+        return ()
+    for index in range(1, len(cohort.classes.values) + 1):
+        offsets = [
+            scan.grid.affine[0, :3]
+            @ (structure.centre - (np.array(scan.grid.shape) - 1) / 2)
+            / (np.abs(scan.grid.affine[0, :3]) @ (structure.box[1] - structure.box[0]))
+            for scan, structure in cohort.structures(index)
+        ]
+        if abs(np.mean(offsets)) > max(0.1, float(np.std(offsets)) / 2):
+            return ()
+    return (axis,)
+
+
+def _foreground_share(cohort: Cohort) -> float:
+    outlined = sum(part.voxels for case in cohort.labelled for part in cohort.masks[case.name].structures.values())
+    return outlined / sum(math.prod(cohort.scans[case.name].grid.shape) for case in cohort.labelled)
+
+
+def _one_piece(cohort: Cohort) -> tuple[int, ...]:
+    masks = [cohort.masks[case.name] for case in cohort.labelled]
+    evidence = {0: [mask.one_piece for mask in masks if mask.structures]} if len(cohort.classes.values) > 1 else {}
+    for index in range(1, len(cohort.classes.values) + 1):
+        evidence[index] = [structure.one_piece for _, structure in cohort.structures(index)]
+    return tuple(index for index, seen in evidence.items() if len(seen) >= _MASKS_FOR_A_RULE and all(seen))
+
+
+def _class_sizes(cohort: Cohort) -> tuple[tuple[float, float], ...]:
+    sizes = [
+        [structure.voxels * (scan.grid.voxel_ml or 1.0) for scan, structure in cohort.structures(index)]
+        for index in range(1, len(cohort.classes.values) + 1)
+    ]
+    return tuple((min(found), max(found)) for found in sizes)
