@@ -1,0 +1,58 @@
+"""What one window yields: class probabilities, and one further channel of uncertainty from 0 to 1."""
+
+import copy
+import math
+from collections.abc import Sequence
+from itertools import combinations
+
+import torch
+from torch import Tensor, nn
+
+from mcnet.networks import VNet
+
+_PROBE_DROPOUT = 0.1
+"""The rate for a network trained without dropout, which the paper's 0.5 would wreck."""
+
+
+def normalised_entropy(probabilities: Tensor) -> Tensor:
+    return torch.special.entr(probabilities).sum(1, keepdim=True) / math.log(probabilities.shape[1])
+
+
+def disagreement(probabilities: Sequence[Tensor]) -> Tensor:
+    """Half the summed absolute difference of two decoders' probabilities, averaged over the pairs."""
+    pairs = [(one - other).abs().sum(1, keepdim=True) / 2 for one, other in combinations(probabilities, 2)]
+    return torch.stack(pairs).mean(0)
+
+
+def with_dropout(network: VNet) -> VNet:
+    """A copy whose dropout stays on."""
+    sampler = copy.deepcopy(network)
+    for module in sampler.modules():
+        if isinstance(module, nn.Dropout3d):
+            module.p = module.p or _PROBE_DROPOUT
+            module.train()
+    return sampler
+
+
+def answer_window(
+    images: Tensor, network: VNet, decoders: Sequence[int], sampler: VNet | None = None, passes: int = 0
+) -> Tensor:
+    """The uncertainty is Monte Carlo entropy given a `sampler`, else the decoders' disagreement, else entropy."""
+    images = images.contiguous(memory_format=torch.channels_last_3d)
+
+    def tested(probabilities: list[Tensor]) -> Tensor:
+        return torch.stack([probabilities[index] for index in decoders]).mean(0)
+
+    def each_decoder(model: VNet) -> list[Tensor]:
+        return [logits.softmax(1) for logits in model(images).logits]
+
+    probabilities = each_decoder(network)
+    mean = tested(probabilities)
+    if sampler is not None:
+        drawn = torch.zeros_like(mean)
+        for _ in range(passes):
+            drawn += tested(each_decoder(sampler)) / passes
+        doubt = normalised_entropy(drawn)
+    else:
+        doubt = disagreement(probabilities) if len(probabilities) > 1 else normalised_entropy(mean)
+    return torch.cat([mean, doubt], 1)

@@ -1,0 +1,127 @@
+"""V-Net: one encoder and any number of decoders, which differ in how they upsample."""
+
+import copy
+import math
+from typing import NamedTuple
+
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from mcnet.networks.layers import BatchNorm, Convolution
+from mcnet.networks.spec import NetworkSpec, Triple, Upsampling
+from mcnet.networks.upsampling import Trilinear
+
+
+class Output(NamedTuple):
+    logits: list[Tensor]
+    """One (batch, classes, x, y, z) float32 tensor for each decoder."""
+    bottleneck: Tensor
+    """The encoder's deepest features, before dropout."""
+    features: Tensor
+    """What the first decoder's heads see."""
+    distances: Tensor | None
+    """Signed distances from -1 to 1 for each foreground class, where the network has that head."""
+
+
+def _unit(convolution: nn.Conv3d | nn.ConvTranspose3d) -> list[nn.Module]:
+    # A narrow batch norm returns a view, and changing a view in place costs copies in the backward pass.
+    return [convolution, BatchNorm(convolution.out_channels), nn.ReLU(inplace=convolution.out_channels >= 16)]
+
+
+def _stage(inputs: int, outputs: int, depth: int, kernel: Triple) -> nn.Sequential:
+    padding = (kernel[0] // 2, kernel[1] // 2, kernel[2] // 2)
+    widths = [inputs] + [outputs] * (depth - 1)
+    return nn.Sequential(*(part for width in widths for part in _unit(Convolution(width, outputs, kernel, 1, padding))))
+
+
+def _up(spec: NetworkSpec, level: int, kind: Upsampling) -> nn.Sequential:
+    inputs, outputs, stride = spec.widths[level + 1], spec.widths[level], spec.strides[level]
+    if kind == "transposed":
+        return nn.Sequential(*_unit(nn.ConvTranspose3d(inputs, outputs, stride, stride)))
+    enlarge = Trilinear(stride, spec.paper_upsampling) if kind == "trilinear" else nn.Upsample(scale_factor=stride)
+    if spec.paper_upsampling:
+        return nn.Sequential(enlarge, *_stage(inputs, outputs, 1, spec.kernels[level]))
+    return nn.Sequential(*_unit(Convolution(inputs, outputs, 1)), enlarge)
+
+
+def _fold(images: Tensor, stem: Triple) -> Tensor:
+    blocks = images.unflatten(4, (-1, stem[2])).unflatten(3, (-1, stem[1])).unflatten(2, (-1, stem[0]))
+    return blocks.permute(0, 2, 4, 6, 1, 3, 5, 7).flatten(4).contiguous().movedim(-1, 1)
+
+
+class Head(Convolution):
+    """A pointwise convolution whose output is float32, at the input's resolution, with the classes outermost: losses
+    reduce over them, which is slow when they are the innermost axis."""
+
+    def __init__(self, spec: NetworkSpec, outputs: int) -> None:
+        super().__init__(spec.widths[0], outputs * math.prod(spec.stem), 1)
+        self.stem = spec.stem
+
+    def forward(self, input: Tensor) -> Tensor:
+        blocks = super().forward(input).unflatten(1, (-1, *self.stem)).permute(0, 1, 5, 2, 6, 3, 7, 4)
+        return blocks.contiguous().float().flatten(6).flatten(4, 5).flatten(2, 3)
+
+
+class Encoder(nn.Module):
+    def __init__(self, spec: NetworkSpec) -> None:
+        super().__init__()
+        self.stem = spec.stem
+        inputs = (spec.channels * math.prod(spec.stem), *spec.widths[1:])
+        self.stages = nn.ModuleList(map(_stage, inputs, spec.widths, spec.depths, spec.kernels))
+        self.downs = nn.ModuleList(
+            nn.Sequential(*_unit(Convolution(spec.widths[level], spec.widths[level + 1], stride, stride)))
+            for level, stride in enumerate(spec.strides)
+        )
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        levels = [self.stages[0](_fold(images, self.stem))]
+        for level, down in enumerate(self.downs):
+            levels.append(self.stages[level + 1](down(levels[-1])))
+        return levels
+
+
+class Decoder(nn.Module):
+    def __init__(self, spec: NetworkSpec, kind: Upsampling) -> None:
+        super().__init__()
+        levels = range(len(spec.strides))
+        self.ups = nn.ModuleList(_up(spec, level, kind) for level in levels)
+        self.stages = nn.ModuleList(
+            _stage(spec.widths[level], spec.widths[level], spec.depths[level], spec.kernels[level]) for level in levels
+        )
+        self.dropout = nn.Dropout3d(spec.dropout)
+        self.head = Head(spec, spec.classes)
+
+    def forward(self, features: Tensor, skips: list[Tensor]) -> tuple[Tensor, Tensor]:
+        for level in reversed(range(len(skips))):
+            features = self.stages[level](self.ups[level](features) + skips[level])
+        features = self.dropout(features)
+        return self.head(features), features
+
+
+class VNet(nn.Module):
+    def __init__(self, spec: NetworkSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.encoder = Encoder(spec)
+        self.dropout = nn.Dropout3d(spec.dropout)
+        self.decoders = nn.ModuleList(Decoder(spec, kind) for kind in spec.decoders)
+        self.distance_head = Head(spec, spec.classes - 1) if spec.distance_head else None
+
+    def forward(self, images: Tensor) -> Output:
+        *skips, bottleneck = self.encoder(images)
+        dropped = self.dropout(bottleneck)
+        decoded = [decoder(dropped, skips) for decoder in self.decoders]
+        features = decoded[0][1]
+        distances = None if self.distance_head is None else self.distance_head(features).tanh()
+        return Output([logits for logits, _ in decoded], bottleneck, features, distances)
+
+    def folded(self) -> "VNet":
+        """A copy for prediction, with each batch norm folded into its convolution."""
+        network = copy.deepcopy(self).eval()
+        for layers in [module for module in network.modules() if isinstance(module, nn.Sequential)]:
+            for index in range(len(layers) - 1):
+                convolution, norm = layers[index], layers[index + 1]
+                if isinstance(norm, nn.BatchNorm3d) and isinstance(convolution, nn.Conv3d | nn.ConvTranspose3d):
+                    layers[index] = fuse_conv_bn_eval(convolution, norm, isinstance(convolution, nn.ConvTranspose3d))
+                    layers[index + 1] = nn.Identity()
+        return network.requires_grad_(False)
