@@ -1,0 +1,82 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mcnet.methods.base import Batch, Losses, Method, Nets, Phase, Setup, Update, follow, frozen_copy
+from mcnet.methods.losses import box_mask, cross_entropy, dice_losses, hard_labels, sides
+from mcnet.methods.morphology import largest_components
+
+
+def region_loss(logits: Tensor, targets: Tensor, region: Tensor) -> Tensor:
+    dice = dice_losses(logits.softmax(1), targets, region, power=1, pooled=(2, 3, 4)).mean()
+    return (cross_entropy(logits, targets, region) + dice) / 2
+
+
+@dataclass(frozen=True)
+class BCP(Method):
+    """Boxes are pasted both ways between labelled and unlabelled patches (Bai et al., CVPR 2023)."""
+
+    name = "bcp"
+    authors = {
+        "steps": 17000,
+        "decay_share": 2500 / 15000,
+        "labelled_patches": 4,
+        "unlabelled_patches": 4,
+        "postprocess": "largest",
+    }
+
+    pretraining_share: float = 2 / 17
+    """The part of the budget spent on labelled patches alone."""
+    box_share: float = 2 / 3
+    """Of each side of the patch."""
+    unlabelled_weight: float = 0.5
+    """Of the pseudo-labelled regions."""
+    teacher_decay: float = 0.99
+    """How slowly the teacher follows the student."""
+
+    def build(self, setup: Setup) -> Nets:
+        student = setup.network()
+        return Nets(student, teacher=frozen_copy(student))
+
+    def phases(self, labelled: int, unlabelled: int) -> Sequence[Phase]:
+        each = 2 * max(1, labelled // 2)  # Pasting both ways takes pairs, and as many of one kind as of the other.
+        return [
+            Phase([Update(self.pretraining_losses)], (4, 0), self.pretraining_share, constant_rate=True),
+            Phase([Update(self.losses)], (each, each), 1 - self.pretraining_share, begin=self.copy_student),
+        ]
+
+    def copy_student(self, nets: Nets) -> None:
+        nets.teacher.load_state_dict(nets.student.state_dict())
+
+    def after_step(self, nets: Nets, step: int) -> None:
+        follow(nets.teacher, nets.student, self.teacher_decay)
+
+    def random_box(self, images: Tensor) -> Tensor:
+        size = (sides(images) * self.box_share + 1e-3).floor()
+        low = (torch.rand_like(size) * (sides(images) - size)).floor()
+        return box_mask(images, low[None], (low + size)[None])
+
+    def pretraining_losses(self, nets: Nets, batch: Batch) -> Losses:
+        box = self.random_box(batch.images)
+        images, targets, valid = (
+            torch.where(box, values.chunk(2)[1], values.chunk(2)[0])
+            for values in (batch.images, batch.targets, batch.valid)
+        )
+        return {"labelled": region_loss(nets.student(images).logits[0], targets, valid)}
+
+    def pseudo_labels(self, nets: Nets, images: Tensor) -> Tensor:
+        foreground = largest_components(hard_labels(nets.teacher(images).logits[0])[:, 1:] > 0.5).float()
+        return torch.cat([1 - foreground.sum(1, keepdim=True), foreground], 1)
+
+    def losses(self, nets: Nets, batch: Batch) -> Losses:
+        box = self.random_box(batch.images)
+        images, valid, targets = batch.images.chunk(4), batch.valid.chunk(4), batch.targets.chunk(2)
+        on_true, on_pseudo = [], []
+        for pair, from_labelled in enumerate((~box, box)):
+            pseudo = self.pseudo_labels(nets, images[2 + pair])
+            logits = nets.student(torch.where(from_labelled, images[pair], images[2 + pair])).logits[0]
+            on_true.append(region_loss(logits, targets[pair], valid[pair] * from_labelled))
+            on_pseudo.append(region_loss(logits, pseudo, valid[2 + pair] * ~from_labelled))
+        return {"labelled": on_true[0] + on_true[1], "pseudo": self.unlabelled_weight * (on_pseudo[0] + on_pseudo[1])}

@@ -1,0 +1,82 @@
+"""Loss terms for any number of classes. Tensors are (patch, class, x, y, z); `weight` has one channel."""
+
+import torch
+from torch import Tensor
+
+from mcnet.methods.base import Batch
+
+_ALL_BUT_CLASSES = (0, 2, 3, 4)
+
+
+def masked_mean(values: Tensor, weight: Tensor) -> Tensor:
+    """The mean over channels and over the voxels that `weight` admits; 0 if there are none."""
+    return (values * weight).sum() / (weight.sum() * values.shape[1]).clamp(min=1e-8)
+
+
+def mse(first: Tensor, second: Tensor, weight: Tensor) -> Tensor:
+    return masked_mean((first - second).square(), weight)
+
+
+def cross_entropy(logits: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
+    return masked_mean(-(logits.log_softmax(1) * targets).sum(1, keepdim=True), weight)
+
+
+def dice_losses(
+    probabilities: Tensor,
+    targets: Tensor,
+    weight: Tensor,
+    power: int = 2,
+    smooth: float = 1e-5,
+    pooled: tuple[int, ...] = _ALL_BUT_CLASSES,
+) -> Tensor:
+    """One loss for each class, background first, with the sums taken over the axes in `pooled`."""
+    weighted = probabilities * weight
+    overlap = (weighted * targets).sum(pooled)
+    sizes = (weighted * probabilities if power == 2 else weighted).sum(pooled) + (targets * weight).sum(pooled)
+    return 1 - (2 * overlap + smooth) / (sizes + smooth)
+
+
+def foreground_dice(logits: Tensor, batch: Batch, power: int = 2, smooth: float = 1e-5) -> Tensor:
+    """On the labelled patches, which come first in `logits`."""
+    known = batch.labelled
+    return dice_losses(logits[known].softmax(1), batch.targets, batch.valid[known], power, smooth)[1:].mean()
+
+
+def labelled_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
+    return cross_entropy(logits[batch.labelled], batch.targets, batch.valid[batch.labelled])
+
+
+def supervised_loss(logits: Tensor, batch: Batch) -> Tensor:
+    """The field's usual loss on the labelled patches: the mean of cross-entropy and squared Dice."""
+    return (labelled_cross_entropy(logits, batch) + foreground_dice(logits, batch)) / 2
+
+
+def sharpen(logits: Tensor, temperature: float) -> Tensor:
+    """p^(1/T), renormalised. From logits it cannot underflow."""
+    return (logits / temperature).softmax(1)
+
+
+def entropy(probabilities: Tensor) -> Tensor:
+    """In nats, one channel."""
+    return -(probabilities * (probabilities + 1e-6).log()).sum(1, keepdim=True)
+
+
+def hard_labels(scores: Tensor) -> Tensor:
+    """The one-hot argmax, without gradient; a tie is shared."""
+    scores = scores.detach()
+    best = (scores == scores.amax(1, keepdim=True)).float()
+    return best / best.sum(1, keepdim=True)
+
+
+def box_mask(like: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """True inside each patch's box, given (patch, 3) first indices and indices past the last."""
+    x, y, z = (
+        (index >= low[:, axis, None]) & (index < high[:, axis, None])
+        for axis, index in enumerate(torch.arange(side, device=like.device) for side in like.shape[2:])
+    )
+    return x[:, None, :, None, None] & y[:, None, None, :, None] & z[:, None, None, None, :]
+
+
+def sides(like: Tensor) -> Tensor:
+    """The patch's size as a tensor, made on the device and not copied to it."""
+    return torch.stack([like.new_full((), side) for side in like.shape[2:]])

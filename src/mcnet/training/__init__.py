@@ -1,0 +1,1 @@
+"""One loop for every method: sampling, augmentation, precision, schedules, checkpoints and ranks."""

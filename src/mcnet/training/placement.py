@@ -1,0 +1,85 @@
+"""Where each patch comes from. A draw depends on the seed and the patch's number alone, so there is no state to save,
+and all methods see the same patches."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from mcnet.cohort import Plan
+from mcnet.training.recipe import Recipe
+
+# A quarter turn followed by one mirroring gives these four and no others: the paper never shows a scan as it is.
+_MIRRORINGS = np.array([[[-1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]], [[0, -1], [-1, 0]]])
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """The patch's voxel at offset d from its middle is the scan's point `centre + matrix @ d`."""
+
+    scan: int
+    matrix: np.ndarray
+    centre: np.ndarray
+
+
+@lru_cache(maxsize=8)
+def _shuffled(seed: int, scans: range, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, 0, scans.start, epoch]).permutation(scans)
+
+
+@dataclass(frozen=True)
+class Placer:
+    plan: Plan
+    recipe: Recipe
+    seed: int
+    shapes: list[tuple[int, int, int]]
+    foreground: list[list[np.ndarray]]
+    """For each scan, known or predicted foreground points by class."""
+
+    def place(self, scans: range, number: int) -> Placement:
+        """The `number`th patch of a stream that walks through `scans`, reshuffling them when it runs out."""
+        epoch, turn = divmod(number, len(scans))
+        scan = int(_shuffled(self.seed, scans, epoch)[turn])
+        rng = np.random.default_rng([self.seed, 1, scans.start, number])
+        shape, turned = np.array(self.shapes[scan]), self._mirroring(rng)
+        matrix = self._warp(rng) @ turned
+        if self.recipe.crop == "paper":
+            return Placement(scan, matrix, self._paper_centre(rng, shape, turned))
+        return Placement(scan, matrix, self._free_centre(rng, shape, np.abs(turned) @ self.plan.patch, scan))
+
+    def _mirroring(self, rng: np.random.Generator) -> np.ndarray:
+        matrix = np.eye(3)
+        if self.recipe.quarter_turns:
+            plane = [axis for axis in range(3) if axis != self.plan.slice_axis][:2]
+            matrix[np.ix_(plane, plane)] = _MIRRORINGS[rng.integers(4)]
+        for axis in self.plan.flip_axes if self.recipe.flips else ():
+            matrix[axis] *= rng.choice([-1, 1])
+        return matrix
+
+    def _warp(self, rng: np.random.Generator) -> np.ndarray:
+        """Rotation and scaling in millimetres; thick slices are only turned and scaled in their own plane."""
+        angles = rng.uniform(-1, 1, 3) * self.recipe.rotation
+        scales = (1 + self.recipe.scaling) ** (0.7 * rng.uniform(-1, 1) + 0.3 * rng.uniform(-1, 1, 3))
+        if self.plan.slice_axis is not None:
+            across = np.arange(3) == self.plan.slice_axis
+            angles, scales = angles * across, np.where(across, 1, scales)
+        spacing = np.array(self.plan.spacing)
+        return Rotation.from_rotvec(angles, degrees=True).as_matrix() * scales * spacing / spacing[:, None]
+
+    def _paper_centre(self, rng: np.random.Generator, shape: np.ndarray, turned: np.ndarray) -> np.ndarray:
+        patch, seen = np.array(self.plan.patch), (np.abs(turned.T) @ shape).astype(int)
+        padding = np.maximum((patch - seen) // 2 + 3, 0) * (seen <= patch).any()
+        corner = rng.integers(seen + 2 * padding - patch) - padding
+        return (shape - 1) / 2 + turned @ (corner + (patch - seen) / 2)
+
+    def _free_centre(self, rng: np.random.Generator, shape: np.ndarray, size: np.ndarray, scan: int) -> np.ndarray:
+        # Patches overhang a little, as the padded scan does at prediction.
+        reach = np.abs(shape - size) / 2 + size / 10
+        offset = rng.uniform(-reach, reach)
+        if self.plan.sparse and self.foreground[scan] and rng.random() < self.recipe.foreground_share:
+            points = self.foreground[scan][rng.integers(len(self.foreground[scan]))]
+            near = points[rng.integers(len(points))] + rng.uniform(-0.25, 0.25, 3) * size
+            offset = np.clip(near - (shape - 1) / 2, -reach, reach)
+        # On whole voxels, so that thick slices are never blended.
+        return np.round((shape - size) / 2 + offset) + (size - 1) / 2

@@ -1,0 +1,167 @@
+"""How any method is trained and tested."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from typing import Literal
+
+import torch
+
+from mcnet.cohort import Plan, PlanRequest
+from mcnet.inference.card import Testing
+from mcnet.methods import Optimiser
+from mcnet.networks import NetworkSpec, Triple
+
+_MAY_BE_ZERO = ("dropout", "rotation", "scaling", "intensity", "foreground_share", "momentum", "weight_decay",
+                "averaging")  # fmt: skip
+_STEM_FROM_VOXELS = 70_000
+_BELOW_ONE = ("dropout", "momentum", "averaging")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are the `auto` recipe; a setting of None is planned from the data and the device."""
+
+    steps: int | None = None
+    """Training steps; nothing then depends on the clock. Default for auto: 4,000 on a CPU, 12,000 on a GPU."""
+    minutes: float | None = None
+    """Time in the training loop, compilation included, in place of --steps."""
+    labelled_patches: int = 1
+    """In a batch."""
+    unlabelled_patches: int = 1
+    """In a batch."""
+
+    network: Literal["planned", "paper"] = "planned"
+    """Levels that suit the scans' spacing, or the paper's five levels on scans at their own resolution."""
+    patch: Triple | None = None
+    """In voxels, along the plan's axes."""
+    target_spacing: tuple[float, float, float] | None = None
+    """What scans are resampled to, along the plan's axes."""
+    width: int | None = None
+    """Channels of the first level. Default: 8 on a CPU, 16 on a GPU."""
+    stem: bool | None = None
+    """Fold the finest level into channels, which more than halves a step. Default: for all but small patches."""
+    dropout: float = 0.0
+    """On the deepest features and before each head."""
+
+    crop: Literal["free", "paper"] = "free"
+    """Patches anywhere, with padding kept out of the losses; or the paper's whole-voxel crops, padding included."""
+    quarter_turns: bool = False
+    """The paper's random quarter turn and mirroring."""
+    flips: bool = True
+    """Mirror the axes that the plan finds safe."""
+    rotation: float = 20.0
+    """The largest rotation, in degrees."""
+    scaling: float = 0.25
+    """The largest change of size."""
+    intensity: float = 1.0
+    """The strength of gamma, bias field, contrast and noise."""
+    foreground_share: float = 0.67
+    """The share of patches placed on the foreground, where the plan finds the target sparse."""
+
+    optimiser: Literal["adamw", "sgd"] = "adamw"
+    learning_rate: float = 5e-3
+    momentum: float = 0.9
+    weight_decay: float = 0.01
+    schedule: Literal["cosine", "step", "poly", "constant"] = "cosine"
+    decay_share: float = 2500 / 6000
+    """The step schedule divides the rate by 10 after each such part of the run."""
+    ramp_share: float = 1.0
+    """The part of the run over which consistency terms ramp up."""
+    ramp_stairs: int = 40
+    averaging: float = 0.99
+    """The decay of the running average of weights that becomes the model; 0 keeps the last step's."""
+
+    windows: Literal["auto", "paper"] = "auto"
+    """How the model covers a scan."""
+    window_stride: Triple = (18, 18, 4)
+    """Of the paper's windows."""
+    postprocess: Literal["planned", "none", "largest"] = "planned"
+    """Keep the largest piece: where every labelled mask has one piece, never, or for every class."""
+
+    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    """Of the network; losses are always float32. Auto takes bfloat16 where the hardware has it."""
+    compile: bool | None = None
+    """Use torch.compile, and CUDA graphs with it. Default: on CUDA only."""
+    memory_gb: float | None = None
+    """A prepared cohort larger than this stays on disk. Default: 2, or a quarter of the GPU."""
+
+    def __post_init__(self) -> None:
+        if self.steps is not None and self.minutes is not None:
+            raise ValueError("give steps or minutes, not both")
+        for name, setting in ((field.name, getattr(self, field.name)) for field in fields(self)):
+            for value in setting if isinstance(setting, tuple) else [setting]:
+                if isinstance(value, int | float) and not isinstance(value, bool):
+                    high = 1 if name in _BELOW_ONE else math.inf
+                    if not (0 < value < high or (value == 0 and name in _MAY_BE_ZERO)):
+                        raise ValueError(f"{name} must lie between 0 and {high}, not at {value}")
+
+    def on(self, device: torch.device) -> "Recipe":
+        """With what depends on the device filled in."""
+        small = device.type == "cpu"
+        return replace(
+            self,
+            steps=self.steps or (None if self.minutes else 4000 if small else 12000),
+            width=self.width or (8 if small else 16),
+            compile=device.type == "cuda" if self.compile is None else self.compile,
+        )
+
+    def plan_request(self, device: torch.device) -> PlanRequest:
+        voxels = 140_000 if device.type == "cpu" else 1_000_000
+        return PlanRequest(voxels, self.patch, self.target_spacing, as_published=self.network == "paper")
+
+    def network_spec(self, plan: Plan, classes: int) -> NetworkSpec:
+        assert self.width is not None
+        published = self.network == "paper"
+        large = not published and math.prod(plan.patch) > _STEM_FROM_VOXELS
+        first = int(large if self.stem is None else self.stem)
+        levels = range(first, len(plan.kernels))
+        return NetworkSpec(
+            channels=len(plan.normalisation),
+            classes=classes + 1,
+            widths=tuple(self.width * (2**level if published else min(2**level, 8)) for level in levels),
+            depths=tuple(min(level + 1, 3 if published else 2) for level in levels),
+            kernels=plan.kernels[first:],
+            strides=plan.strides[first:],
+            stem=plan.strides[0] if first else (1, 1, 1),
+            dropout=self.dropout,
+            paper_upsampling=published,
+        )
+
+    def testing(self, plan: Plan, spec: NetworkSpec, decoders: tuple[int, ...] | None) -> Testing:
+        keep_largest = {"planned": plan.one_piece, "none": (), "largest": tuple(range(1, spec.classes))}
+        tested = decoders or tuple(range(len(spec.decoders)))
+        return Testing(self.windows, self.window_stride, tested, keep_largest[self.postprocess])
+
+    def optimiser_settings(self) -> Optimiser:
+        return Optimiser(self.optimiser, self.learning_rate, self.momentum, weight_decay=self.weight_decay)
+
+
+PAPER = Recipe(
+    steps=6000,
+    labelled_patches=2,
+    unlabelled_patches=2,
+    network="paper",
+    patch=(112, 112, 80),
+    width=16,
+    dropout=0.5,
+    crop="paper",
+    quarter_turns=True,
+    flips=False,
+    rotation=0.0,
+    scaling=0.0,
+    intensity=0.0,
+    foreground_share=0.0,
+    optimiser="sgd",
+    learning_rate=0.01,
+    weight_decay=1e-4,
+    schedule="step",
+    averaging=0.0,
+    windows="paper",
+    postprocess="none",
+)
+RECIPES = {
+    "auto": Recipe(),
+    "paper": PAPER,
+    "paper-pancreas": replace(PAPER, patch=(96, 96, 96), window_stride=(16, 16, 16), quarter_turns=False),
+    "authors": PAPER,
+}
