@@ -1,0 +1,5 @@
+import sys
+
+from mcnet.cli import main
+
+sys.exit(main())

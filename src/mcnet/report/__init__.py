@@ -1,0 +1,1 @@
+"""Pictures, pages and tables from finished results."""

@@ -1,0 +1,58 @@
+"""The report's charts, as data URLs."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from mcnet.imaging.exports import class_colour
+from mcnet.report.results import Accuracy
+
+
+def _url(figure: Figure) -> str:
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=130)
+    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def curves(log: Sequence[Mapping[str, float]]) -> str:
+    names = list(dict.fromkeys(name for line in log for name in line if name not in ("step", "seconds")))
+    figure = Figure((3.2 * len(names), 2.3), layout="constrained")
+    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+        axes.plot(*zip(*((line["step"], line[name]) for line in log if name in line), strict=True), lw=1.2, c="#1f6fb2")
+        axes.set_title(name.replace("_", " ").strip(), fontsize=10, parse_math=False)
+        axes.set_xlabel("step", fontsize=9)
+        axes.tick_params(labelsize=8)
+    return _url(figure)
+
+
+def bland_altman(accuracy: Accuracy) -> str:
+    """One panel for each class, of the first eight."""
+    shown = accuracy.classes[:8]
+    columns = min(len(shown), 4)
+    rows = -(-len(shown) // columns)
+    figure = Figure((3.3 * columns, 2.6 * rows), layout="constrained")
+    for number, measured in enumerate(shown):
+        axes = figure.add_subplot(rows, columns, number + 1)
+        predicted, true = np.array(measured.predicted), np.array(measured.true)
+        axes.scatter(
+            (predicted + true) / 2,
+            predicted - true,
+            22,
+            [np.array(class_colour(number)) / 255],
+            edgecolors="#334",
+            lw=0.5,
+        )
+        limits = measured.volume_difference
+        for height, style in ((limits.mean, "-"), (limits.low, "--"), (limits.high, "--")):
+            if height is not None:
+                axes.axhline(height, ls=style, c="#667", lw=1)
+        axes.set_title(measured.name, fontsize=10, parse_math=False)
+        axes.set_xlabel(f"mean of both ({accuracy.volume_unit})", fontsize=9)
+        axes.set_ylabel(f"predicted - true ({accuracy.volume_unit})", fontsize=9)
+        axes.tick_params(labelsize=8)
+    return _url(figure)

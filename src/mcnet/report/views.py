@@ -1,0 +1,164 @@
+"""A scan and its masks, turned and cropped for the eye."""
+
+import base64
+import gzip
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+from scipy import ndimage
+
+from mcnet.files import replacing
+from mcnet.imaging import Volume
+from mcnet.imaging.alignment import Turn, turn_towards
+from mcnet.imaging.exports import class_colour, mesh
+from mcnet.imaging.resampling import resample
+
+DOUBT_COLOUR = (255, 80, 20)
+_VIEWER_SIDE = 128
+_TRIANGLES = 8000
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    grey: np.ndarray
+    masks: list[np.ndarray]
+    """Class indices."""
+    doubt: np.ndarray | None
+    spacing: np.ndarray
+    oriented: bool
+
+    @classmethod
+    def of(
+        cls,
+        scan: Volume,
+        masks: Sequence[Volume],
+        doubt: Volume | None = None,
+        values: Sequence[int] | None = None,
+        cropped: bool = True,
+    ) -> "View":
+        """`values` are the classes' mask values, if not 1, 2, 3 and so on. The first mask is centred."""
+        oriented = scan.grid.geometry == "world"
+        turn = turn_towards(scan.grid, np.eye(3)) if oriented else Turn()
+        spacing = turn.grid(scan.grid).spacing
+        box = _surroundings(turn.apply(masks[0].voxels), spacing) if cropped else (slice(None),) * 3
+        image = turn.apply(scan.channels[0])[box].astype(np.float32)
+        low, high = np.percentile(image[::2, ::2, ::2], [0.5, 99.5])
+        if low < -500 and high < 4000:
+            low, high = -200, 400  # CT: a soft-tissue window
+        grey = (255 * ((image - low) / max(high - low, 1e-12)).clip(0, 1)).astype(np.uint8)
+        labels = [turn.apply(mask.voxels)[box] for mask in masks]
+        labels = [(part if values is None else np.searchsorted([0, *values], part)).astype(np.uint8) for part in labels]
+        heat = None if doubt is None else (255 * turn.apply(doubt.voxels)[box]).astype(np.uint8)
+        return cls(grey, labels, heat, spacing, oriented)
+
+    @property
+    def planes(self) -> dict[int, str]:
+        """The axis across each plane, and the plane's name."""
+        if self.oriented:
+            return {2: "Axial", 1: "Coronal", 0: "Sagittal"}
+        return {int(axis): f"Across axis {axis}" for axis in np.argsort(self.grey.shape, kind="stable")}
+
+    def busiest(self, axis: int) -> int:
+        """The slice with the most of the first mask."""
+        areas = np.count_nonzero(self.masks[0], tuple({0, 1, 2} - {axis}))
+        return int(areas.argmax()) if areas.any() else len(areas) // 2
+
+    def tile(self, axis: int, side: int, mask: int | None = 0, doubt: bool = False) -> Image.Image:
+        """One plane in true proportions, as radiologists read it: the patient's right on the left."""
+        size = np.delete(self.grey.shape * self.spacing, axis)
+        width, height = np.maximum(np.round(size / size.max() * side), 1).astype(int).tolist()
+
+        def plane(voxels: np.ndarray) -> np.ndarray:
+            values = Image.fromarray(np.take(voxels, self.busiest(axis), axis).T[::-1, ::-1].astype(np.float32))
+            return np.asarray(values.resize((width, height), Image.Resampling.BILINEAR))
+
+        pixels = np.repeat(plane(self.grey)[..., None], 3, 2)
+        if doubt and self.doubt is not None:
+            strength = np.sqrt(plane(self.doubt)[..., None] / 255)
+            pixels = 0.7 * pixels * (1 - strength) + strength * DOUBT_COLOUR
+        if mask is not None:
+            for index in filter(None, np.unique(np.take(self.masks[mask], self.busiest(axis), axis))):
+                inside = plane(self.masks[mask] == index) >= 0.5
+                pixels[inside & ~ndimage.binary_erosion(inside, iterations=2)] = class_colour(int(index) - 1)
+        tile = Image.new("RGB", (side, side))
+        tile.paste(Image.fromarray(pixels.astype(np.uint8)), ((side - width) // 2, (side - height) // 2))
+        return tile
+
+    def picture(self) -> str:
+        """Three planes with the outline, then the same three with the uncertainty."""
+        tiles = [self.tile(axis, 190, None if doubt else 0, doubt) for doubt in (False, True) for axis in self.planes]
+        buffer = io.BytesIO()
+        _sheet([tiles]).save(buffer, "WEBP", quality=70)
+        return "data:image/webp;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+    def descriptor(self) -> tuple[float, ...]:
+        coarse = [resample(part, (3, 3, 3)).ravel() for part in (self.grey / 255, self.masks[0] > 0)]
+        return tuple(np.concatenate([*coarse, np.log(self.grey.shape * self.spacing)]).round(3).tolist())
+
+    def meshes(self, mask: int = 0) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        """Each class's index, vertices around the view's middle, and triangles; coarse enough to turn by hand."""
+        labels = self.masks[mask]
+        faces = sum(
+            np.count_nonzero(np.diff(np.pad(labels, 1), axis=axis)) * np.prod(np.delete(self.spacing, axis))
+            for axis in range(3)
+        )
+        voxel = max(math.sqrt(2 * faces / _TRIANGLES), float(self.spacing.min()) / 2)
+        extent = self.spacing * labels.shape
+        shape = np.clip(np.round(extent / voxel), 2, 160).astype(int)
+        affine = np.diag([*(extent / shape), 1.0])
+        affine[:3, 3] = (extent / shape - extent) / 2
+        shares = ((int(index), resample(labels == index, shape.tolist())) for index in filter(None, np.unique(labels)))
+        return [(index, *mesh(share, affine)) for index, share in shares if share.max() > 0.5]
+
+    def packed(self) -> dict[str, Any]:
+        """What the page's viewer needs."""
+        assert self.doubt is not None
+        steps = np.array([math.ceil(side / _VIEWER_SIDE) for side in self.grey.shape])
+        thinned = np.stack([self.grey & 0xFC, self.masks[0], self.doubt & 0xF8])[
+            :, :: steps[0], :: steps[1], :: steps[2]
+        ]
+        return {
+            "shape": thinned.shape[1:],
+            "spacing": (self.spacing * steps).tolist(),
+            "planes": [[axis, name, self.busiest(axis) // int(steps[axis])] for axis, name in self.planes.items()],
+            "voxels": base64.b64encode(gzip.compress(thinned.tobytes(), 6, mtime=0)).decode(),
+            "meshes": [[index, points.round(2).tolist(), faces.tolist()] for index, points, faces in self.meshes()],
+        }
+
+
+def _surroundings(mask: np.ndarray, spacing: np.ndarray) -> tuple[slice, ...]:
+    boxes = ndimage.find_objects((mask > 0).view(np.uint8))
+    if not boxes:
+        return (slice(None),) * 3
+    low, high = np.array([(side.start, side.stop) for side in boxes[0]]).T
+    reach = np.maximum(0.75 * ((high - low) * spacing).max() / spacing, 16)
+    starts, stops = np.maximum((low + high) / 2 - reach, 0), (low + high) / 2 + reach + 1
+    return tuple(map(slice, starts.astype(int).tolist(), stops.astype(int).tolist()))
+
+
+def _sheet(rows: Sequence[Sequence[Image.Image]]) -> Image.Image:
+    pitch = rows[0][0].width + 2
+    sheet = Image.new("RGB", (pitch * len(rows[0]) - 2, pitch * len(rows) - 2), (40, 40, 40))
+    for down, row in enumerate(rows):
+        for across, tile in enumerate(row):
+            sheet.paste(tile, (across * pitch, down * pitch))
+    return sheet
+
+
+def write_overlay(path: Path, scan: Volume, masks: Sequence[Volume], titles: Sequence[str] = ("Mask",)) -> None:
+    """The whole scan in three planes, one row for each mask of class indices."""
+    view = View.of(scan, masks, cropped=False)
+    rows = [[view.tile(axis, 360, number) for axis in view.planes] for number in range(len(masks))]
+    for title, row in zip(titles, rows, strict=True):
+        for name, tile in zip(view.planes.values(), row, strict=True):
+            ImageDraw.Draw(tile).text(
+                (6, 4), f"{title}, {name.lower()}", font_size=14, stroke_width=2, stroke_fill="black"
+            )
+    with replacing(path) as draft:
+        _sheet(rows).save(draft)

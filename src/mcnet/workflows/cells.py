@@ -1,0 +1,113 @@
+"""One cell of a comparison: naming it, estimating it, running it and recording it."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mcnet.cohort import Case, Cohort
+from mcnet.cohort.benchmarks import recognise
+from mcnet.inference import Model
+from mcnet.inference.devices import describe
+from mcnet.methods import METHODS, Method
+from mcnet.methods.mutual import MCNet
+from mcnet.metrics import Scores
+from mcnet.networks.cost import cost
+from mcnet.report.records import AS_TRAINED, HEADLINE, UNCLEANED, Cell, Protocol, Record, digest
+from mcnet.training.recipe import RECIPES
+from mcnet.workflows.fitting import NO_BEARING_ON_RESULTS, Job
+from mcnet.workflows.scoring import score_model
+
+
+def _as_json(values: Mapping[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(values, sort_keys=True, default=repr))
+
+
+def protocol_of(
+    cohort: Cohort, scored: Sequence[Case], recipe: str, flags: Mapping[str, Any], device: torch.device
+) -> Protocol:
+    training, test = ([case.name for case in cases] for cases in (cohort.training, scored))
+    scans = [
+        [(cohort.scans[name].fingerprint, cohort.scans[name].grid.spacing.round(3).tolist()) for name in names]
+        for names in (training, sorted(test))
+    ]
+    # Under `authors` a method's own value may differ from the recipe's, so there every flag counts.
+    usual = {} if recipe == "authors" else _as_json(asdict(RECIPES[recipe]))
+    changes = {
+        name: value
+        for name, value in _as_json(flags).items()
+        if value != usual.get(name) and name not in NO_BEARING_ON_RESULTS
+    }
+    hardware = describe(device) if flags.get("minutes") else device.type.upper() if recipe == "auto" else ""
+    unit = "mm" if cohort.scans[training[0]].grid.measured else "voxel"
+    return Protocol(digest([scans, cohort.classes.values]), recognise(training, test), recipe, changes, unit, hardware)
+
+
+def cell_of(protocol: Protocol, method: Method, labelled: int, seed: int) -> Cell:
+    usual = _as_json(asdict(METHODS[method.name]())) if METHODS.get(method.name) is type(method) else {}
+    variant = {name: value for name, value in _as_json(asdict(method)).items() if value != usual.get(name)}
+    return Cell(protocol, method.name, variant, labelled, seed)
+
+
+def expected_seconds(job: Job, cohort: Cohort) -> float:
+    """Of training. A budget in steps is timed on a few uncompiled steps of the method's last phase."""
+    steps = job.recipe.steps
+    if steps is None:
+        return 60 * (job.recipe.minutes or 0)
+    trial = replace(job, recipe=replace(job.recipe, compile=False, memory_gb=1e6, foreground_share=0.0))
+    few = replace(cohort, cases=cohort.labelled[:1] + cohort.unlabelled[:1])
+    trainer = trial.trainer(few, *job.plan(cohort), Path())
+    times: list[float] = []
+    with closing(trainer.loader):
+        while len(times) < 2 or (sum(times) < 1 and len(times) < 20):
+            trainer.position.step, began = steps - 1, time.monotonic()
+            trainer.step()
+            trainer.settle()
+            times.append(time.monotonic() - began)
+    return steps * sum(times[1:]) / (len(times) - 1)
+
+
+def record_of(cell: Cell, job: Job, model: Model, cohort: Cohort, scored: Sequence[Case], data_name: str) -> Record:
+    card = model.card
+    views: dict[str, dict[str, Any]] = {AS_TRAINED: {}}
+    if card.testing.keep_largest:
+        views[UNCLEANED] = {"postprocess": False}
+    if cell.method == MCNet.name and not cell.variant:
+        views |= {f"decoder {letter}": {"decoder": letter} for letter in "AB"}
+    results = {view: score_model(model, scored, cohort.options, **options) for view, options in views.items()}
+    costs = {}
+    for view, options in views.items():
+        used = ["AB".index(options["decoder"])] if "decoder" in options else card.testing.decoders
+        spec = replace(card.network, decoders=tuple(card.network.decoders[index] for index in used))
+        costs[view] = list(cost(spec, card.plan.patch))
+    scores = {
+        view: {
+            case: {name: _headline(one) for name, one in row.items()} for case, row in result.evaluation.cases.items()
+        }
+        for view, result in results.items()
+    }
+    counts, confidence = results[AS_TRAINED].evaluation.counts, results[AS_TRAINED].confidence
+    return Record(
+        cell, data_name, job.method.reconstruction, card.training, {**card.versions, "commit": _commit()},
+        card.testing.keep_largest, costs, scores, {name: round(value, 5) for name, value in confidence.items()},
+        counts["missed"] + counts["spurious"],
+    )  # fmt: skip
+
+
+def _commit() -> str | None:
+    """Read from the checkout's files, where the package runs from one: the API starts no processes."""
+    git = Path(__file__).parents[3] / ".git"
+    try:
+        head = (git / "HEAD").read_text().strip()
+        return (git / head.removeprefix("ref: ")).read_text().strip() if head.startswith("ref: ") else head
+    except OSError:
+        return None
+
+
+def _headline(scores: Scores) -> list[float | None]:
+    return [None if value is None else round(value, 5) for value in (getattr(scores, name) for name in HEADLINE)]
