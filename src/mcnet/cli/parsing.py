@@ -47,7 +47,7 @@ def parse(
     presets = {title: unchecked(defaults) for title, defaults in groups.items()}
     parts = [(title, type(preset), field(default=preset)) for title, preset in presets.items()]
     parsed: Any = tyro.cli(
-        make_dataclass(name, [(name, command), *parts]),
+        make_dataclass(name, [("command", command), *parts]),
         args=arguments,
         prog=f"mcnet {name}",
         description=f"{command.__doc__}{epilogue}",
@@ -60,7 +60,7 @@ def parse(
         for setting in fields(defaults)
         if {setting.name, f"no_{setting.name}"} & flags
     }
-    return getattr(parsed, name), given
+    return parsed.command, given
 
 
 def keywords(options: Command, *positional: str) -> dict[str, Any]:

@@ -133,7 +133,7 @@ def _folder_case(case: Case, declared: Declared, findings: Findings) -> Case:
     entries = [path for path in volumes_in(folder) if stem(path).lower() not in _IGNORED]
 
     def role(path: Path) -> str:
-        return path.name.lower().replace(folder.name.lower(), "")
+        return re.sub(rf"^{re.escape(folder.name.lower())}(?![a-z])", "", path.name.lower())
 
     masks = [path for path in entries if _MASK_WORDS.search(role(path)) and not is_dicom(path)]
     scans = [path for path in entries if path not in masks and path.is_file() and not is_dicom(path)]

@@ -49,7 +49,7 @@ def make_plan(cohort: Cohort, request: PlanRequest) -> Plan:
     stretch = np.where((np.arange(3) == across) & (geometry == "none"), 4.0, 1.0)
     spacing = np.array(request.spacing) if request.spacing else native
     if not (request.spacing or request.as_published):
-        spacing = _coarsened(native * stretch, target * stretch, _thinnest(cohort), request.patch_voxels) / stretch
+        spacing = _coarsened(native * stretch, target * stretch, _thinnest(cohort), 2 * request.patch_voxels) / stretch
     wanted = request.patch or _patch(target / spacing, scan / spacing, spacing * stretch, request.patch_voxels)
     kernels, strides = _levels(np.array(wanted), spacing * stretch, request.as_published)
     patch = _fitted(wanted, strides, exact=request.patch is not None)
@@ -106,7 +106,7 @@ def _thinnest(cohort: Cohort) -> float:
 
 
 def _coarsened(native: np.ndarray, target: np.ndarray, thinnest: float, voxels: int) -> np.ndarray:
-    """The finest spacing at which one patch holds the whole target, as far as the thinnest class allows."""
+    """The finest spacing at which the whole target fits in `voxels`, as far as the thinnest class allows."""
     floor = native.min()
     while np.prod(target / np.maximum(native, floor)) > voxels and floor * 1.05 <= thinnest / _VOXELS_ACROSS:
         floor *= 1.05

@@ -69,10 +69,9 @@ def turn_towards(grid: Grid, frame: np.ndarray, first: int | None = None) -> Tur
 def onto_grid(source: object, volume: Volume, grid: Grid, how: str) -> tuple[np.ndarray, list[str]]:
     """`volume`'s voxels on `grid`, with notes. `how` is a value of `ReadOptions.mask_grid`."""
     own = volume.grid
-    by_array = how == "adopt" or not (own.measured and grid.measured) or own.geometry == grid.geometry == "spacing"
-    if by_array:
-        sized = how == "adopt" or not (own.measured and grid.measured) or np.allclose(own.spacing, grid.spacing, 1e-3)
-        if own.shape == grid.shape and sized:
+    # Where the scan has no place in the patient, or the mask no geometry at all, only the arrays can be compared.
+    if how == "adopt" or grid.geometry != "world" or not own.measured:
+        if own.shape == grid.shape:
             return volume.voxels, []
         if how != "resample":
             raise _mismatch(source, own, grid)

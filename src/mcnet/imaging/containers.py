@@ -1,6 +1,7 @@
 """NRRD, MetaImage and HDF5. Each library is imported when its format is met."""
 
 import re
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +68,8 @@ def read_metaimage(path: Path) -> Volume:
 
     with reading(path, "MetaImage"):
         with path.open("rb") as file:
-            stated = re.search(rb"^Element(?:Spacing|Size) *=(.*)$", file.read(1 << 16), re.MULTILINE)
+            start = file.read(1 << 16)
+        stated = re.search(rb"^Element(?:Spacing|Size) *=(.*)$", start, re.MULTILINE)
         if stated and not all(float(size) > 0 for size in stated[1].split()):
             raise Refusal(f"{path}: its spacing is{stated[1].decode()}. Write the true voxel size into the header.")
         reader = sitk.ImageFileReader()
@@ -75,6 +77,7 @@ def read_metaimage(path: Path) -> Volume:
         reader.SetFileName(str(path))
         reader.ReadImageInformation()
         check_size(path, (*reader.GetSize(), reader.GetNumberOfComponents()))
+        _verify_compression(path, start)
         try:
             image = reader.Execute()
         except RuntimeError as error:
@@ -89,6 +92,20 @@ def read_metaimage(path: Path) -> Volume:
         affine[:3, :3] = (np.reshape(image.GetDirection(), (axes, axes)) * image.GetSpacing())[:3, :3]
         affine[:3, 3] = image.GetOrigin()[:3]
         return Volume(voxels, Grid(voxels.shape[:3], LPS_TO_RAS @ affine))
+
+
+def _verify_compression(path: Path, header: bytes) -> None:
+    """SimpleITK returns wrong voxels, with no error, when a compressed MetaImage fails its checksum."""
+    data = re.search(rb"^ElementDataFile *= *(.*?)\s*?\n", header, re.MULTILINE)
+    if data is None or not re.search(rb"^CompressedData *= *[Tt1]", header[: data.start()], re.MULTILINE):
+        return
+    local, stream = data[1].upper() == b"LOCAL", zlib.decompressobj(zlib.MAX_WBITS | 32)
+    with (path if local else path.parent / data[1].decode()).open("rb") as file:
+        file.seek(data.end() if local else 0)
+        while not stream.eof and (piece := file.read(1 << 16)):
+            stream.decompress(piece)
+    if not stream.eof:
+        raise ValueError("its voxels are truncated")
 
 
 def read_hdf5(path: Path, key: str) -> Volume:

@@ -77,7 +77,8 @@ class ADMT(Method):
         return Nets(student, active=frozen_copy(student), resting=frozen_copy(student), turns=Turns(self.longest_turn))
 
     def phases(self, labelled: int, unlabelled: int) -> Sequence[Phase]:
-        return [Phase([Update(self.losses, evaluates=("resting",))], (labelled, unlabelled))]
+        # CutMix needs a second unlabelled patch to take boxes from.
+        return [Phase([Update(self.losses, evaluates=("resting",))], (labelled, max(unlabelled, 2)))]
 
     def after_step(self, nets: Nets, step: int) -> None:
         decay = min(1 - 1 / max(step // 2 - 39, 1), self.teacher_decay)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from mcnet.networks.layers import BatchNorm, Convolution
+from mcnet.networks.convolution import Convolution
 from mcnet.networks.spec import NetworkSpec, Triple, Upsampling
 from mcnet.networks.upsampling import Trilinear
 
@@ -24,8 +24,7 @@ class Output(NamedTuple):
 
 
 def _unit(convolution: nn.Conv3d | nn.ConvTranspose3d) -> list[nn.Module]:
-    # A narrow batch norm returns a view, and changing a view in place costs copies in the backward pass.
-    return [convolution, BatchNorm(convolution.out_channels), nn.ReLU(inplace=convolution.out_channels >= 16)]
+    return [convolution, nn.BatchNorm3d(convolution.out_channels), nn.ReLU(inplace=True)]
 
 
 def _stage(inputs: int, outputs: int, depth: int, kernel: Triple) -> nn.Sequential:

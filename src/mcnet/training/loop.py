@@ -16,7 +16,7 @@ from mcnet.training.checkpoint import Checkpoints
 from mcnet.training.trainer import Trainer
 
 SAVE_SECONDS = 15.0
-_SAVING_COST = 0.02
+SAVING_COST = 0.02
 _LOG_LINES = 200
 _STEPS_IN_FLIGHT = 10
 """How far the host may run ahead of an accelerator before it looks at the losses."""
@@ -90,7 +90,7 @@ def fit(trainer: Trainer, checkpoints: Checkpoints, log_path: Path, watch: Watch
                         if not position.bad_steps:
                             checkpoints.save({"trainer": trainer.state_dict(), "log": log.lines})
                         log.write()
-                next_save = position.seconds + max(SAVE_SECONDS, (time.monotonic() - saving) / _SAVING_COST)
+                next_save = position.seconds + max(SAVE_SECONDS, (time.monotonic() - saving) / SAVING_COST)
             if stopping:
                 note(f"Stopped and saved at step {position.step}. Continue with --resume.")
                 raise KeyboardInterrupt

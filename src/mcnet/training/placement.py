@@ -46,7 +46,10 @@ class Placer:
         matrix = self._warp(rng) @ turned
         if self.recipe.crop == "paper":
             return Placement(scan, matrix, self._paper_centre(rng, shape, turned))
-        return Placement(scan, matrix, self._free_centre(rng, shape, np.abs(turned) @ self.plan.patch, scan))
+        # By turns and not by chance: a batch with no foreground at all gives the Dice loss no gradient.
+        share = self.recipe.foreground_share if self.plan.sparse else 0
+        favoured = self.foreground[scan] if int((number + 1) * share) > int(number * share) else []
+        return Placement(scan, matrix, _free_centre(rng, shape, np.abs(turned) @ self.plan.patch, favoured))
 
     def _mirroring(self, rng: np.random.Generator) -> np.ndarray:
         matrix = np.eye(3)
@@ -73,13 +76,13 @@ class Placer:
         corner = rng.integers(seen + 2 * padding - patch) - padding
         return (shape - 1) / 2 + turned @ (corner + (patch - seen) / 2)
 
-    def _free_centre(self, rng: np.random.Generator, shape: np.ndarray, size: np.ndarray, scan: int) -> np.ndarray:
-        # Patches overhang a little, as the padded scan does at prediction.
-        reach = np.abs(shape - size) / 2 + size / 10
-        offset = rng.uniform(-reach, reach)
-        if self.plan.sparse and self.foreground[scan] and rng.random() < self.recipe.foreground_share:
-            points = self.foreground[scan][rng.integers(len(self.foreground[scan]))]
-            near = points[rng.integers(len(points))] + rng.uniform(-0.25, 0.25, 3) * size
-            offset = np.clip(near - (shape - 1) / 2, -reach, reach)
-        # On whole voxels, so that thick slices are never blended.
-        return np.round((shape - size) / 2 + offset) + (size - 1) / 2
+
+def _free_centre(rng: np.random.Generator, shape: np.ndarray, size: np.ndarray, near: list[np.ndarray]) -> np.ndarray:
+    # Patches overhang a little, as the padded scan does at prediction.
+    reach = np.abs(shape - size) / 2 + size / 10
+    offset = rng.uniform(-reach, reach)
+    if near:
+        point = rng.choice(near[rng.integers(len(near))]) + rng.uniform(-0.25, 0.25, 3) * size
+        offset = np.clip(point - (shape - 1) / 2, -reach, reach)
+    # On whole voxels, so that thick slices are never blended.
+    return np.round((shape - size) / 2 + offset) + (size - 1) / 2

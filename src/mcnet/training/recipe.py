@@ -13,7 +13,6 @@ from mcnet.networks import NetworkSpec, Triple
 
 _MAY_BE_ZERO = ("dropout", "rotation", "scaling", "intensity", "foreground_share", "momentum", "weight_decay",
                 "averaging")  # fmt: skip
-_STEM_FROM_VOXELS = 70_000
 _BELOW_ONE = ("dropout", "momentum", "averaging")
 
 
@@ -25,7 +24,7 @@ class Recipe:
     """Training steps; nothing then depends on the clock. Default for auto: 4,000 on a CPU, 12,000 on a GPU."""
     minutes: float | None = None
     """Time in the training loop, compilation included, in place of --steps."""
-    labelled_patches: int = 1
+    labelled_patches: int = 2
     """In a batch."""
     unlabelled_patches: int = 1
     """In a batch."""
@@ -37,9 +36,9 @@ class Recipe:
     target_spacing: tuple[float, float, float] | None = None
     """What scans are resampled to, along the plan's axes."""
     width: int | None = None
-    """Channels of the first level. Default: 8 on a CPU, 16 on a GPU."""
-    stem: bool | None = None
-    """Fold the finest level into channels, which more than halves a step. Default: for all but small patches."""
+    """Channels of the finest level, doubled in each next one. Default: 8 on a CPU, 16 on a GPU."""
+    stem: bool = True
+    """Fold the finest level into the channels of the next, which halves a step on a CPU."""
     dropout: float = 0.0
     """On the deepest features and before each head."""
 
@@ -55,7 +54,7 @@ class Recipe:
     """The largest change of size."""
     intensity: float = 1.0
     """The strength of gamma, bias field, contrast and noise."""
-    foreground_share: float = 0.67
+    foreground_share: float = 0.5
     """The share of patches placed on the foreground, where the plan finds the target sparse."""
 
     optimiser: Literal["adamw", "sgd"] = "adamw"
@@ -106,14 +105,12 @@ class Recipe:
         )
 
     def plan_request(self, device: torch.device) -> PlanRequest:
-        voxels = 140_000 if device.type == "cpu" else 1_000_000
+        voxels = 72_000 if device.type == "cpu" else 1_000_000
         return PlanRequest(voxels, self.patch, self.target_spacing, as_published=self.network == "paper")
 
     def network_spec(self, plan: Plan, classes: int) -> NetworkSpec:
         assert self.width is not None
-        published = self.network == "paper"
-        large = not published and math.prod(plan.patch) > _STEM_FROM_VOXELS
-        first = int(large if self.stem is None else self.stem)
+        published, first = self.network == "paper", int(self.stem)
         levels = range(first, len(plan.kernels))
         return NetworkSpec(
             channels=len(plan.normalisation),
@@ -143,6 +140,7 @@ PAPER = Recipe(
     network="paper",
     patch=(112, 112, 80),
     width=16,
+    stem=False,
     dropout=0.5,
     crop="paper",
     quarter_turns=True,

@@ -41,6 +41,10 @@ class Job:
     earlier: Model | None = None
     cache: Path | None = None
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**63:
+            raise Refusal(f"--seed must be a whole number from 0 on, not {self.seed}.")
+
     def settings(self) -> dict[str, Any]:
         """As JSON values."""
         chosen = {"method": self.method.name, "recipe": self.recipe_name, "seed": self.seed}
