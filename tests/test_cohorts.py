@@ -269,3 +269,9 @@ def test_p10_letter_case_and_p2_odd_names(tmp_path):
     root = plain_cohort(tmp_path, names=["Müller v1.2", "b", "c"])
     (root / "labels/Müller v1.2.nii.gz").rename(root / "labels/MU\u0308LLER V1.2.nii.gz")
     assert [case.name for case in mcnet.check(root).cohort.labelled] == ["Müller v1.2", "b"]
+
+
+def test_test_scans_without_masks_can_join_as_unlabelled(tmp_path):
+    nifti(plain_cohort(tmp_path) / "imagesTs/late.nii", clean(9)[0])
+    counts = [len(mcnet.check(tmp_path, unlabelled=more).cohort.unlabelled) for more in ([], [tmp_path / "imagesTs"])]
+    assert counts == [1, 2]

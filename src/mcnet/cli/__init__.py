@@ -1,5 +1,6 @@
 """The command line: parse, call, print. Only the chosen command's module is imported."""
 
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -42,6 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         commands = "\n".join(f"  {command:<10}{summary}" for command, (_, summary) in _COMMANDS.items())
         print(f"mcnet {__version__}" if name == "--version" else _HELP.format(commands))
         return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("mcnet"), _Notes()
     logger.addHandler(handler)
     try:

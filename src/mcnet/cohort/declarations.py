@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from mcnet.cohort.cases import Case, Classes
-from mcnet.errors import Refusal, listing
+from mcnet.errors import Refusal, listing, note
 from mcnet.files import read_json, read_text
 from mcnet.imaging.masks import MAX_LABEL_VALUE
 from mcnet.imaging.reading import stem
 
-_COLUMN_SYNONYMS = {"label": "mask", "scan": "image", "case_id": "case", "patient_id": "patient"}
+_COLUMN_SYNONYMS = {"label": "mask", "scan": "image", "case_id": "case", "patient_id": "patient", "subject": "patient"}
+_COLUMNS = ("case", "mask", "patient", "split", "series")
 _NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-")
 
 
@@ -40,9 +41,10 @@ def read_declared(folder: Path) -> Declared:
             tuple(str(channels[key]).strip() for key in sorted(channels, key=int)),
             tuple(stem(Path(entry["image"].replace("\\", "/"))) for entry in content.get("training", [])),
         )
-    except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
         raise Refusal(
-            f'{path}: is not in a known form. Write it like {{"channel_names": {{"0": "CT"}}, '
+            f"{path}: its labels, channel names or training list are malformed ({error}). Write it like "
+            f'{{"channel_names": {{"0": "CT"}}, '
             '"labels": {"background": 0, "liver": 1}}.'
         ) from None
 
@@ -78,14 +80,18 @@ def read_case_table(path: Path) -> list[Case]:
     columns, rows = _table(path)
     images = [name for name in columns if re.fullmatch(r"image_?\d*", name)]
     images.sort(key=lambda name: int(name.removeprefix("image").strip("_") or 0))
+    if ignored := [name for name in columns if name and name not in (*_COLUMNS, *images)]:
+        note(f"{path}: the column(s) {listing(ignored)} are not used; those known are image, {listing(_COLUMNS)}.")
     cases = []
     for line, row in rows:
         if any(row[len(columns) :]):
             raise Refusal(f"{path}, line {line}: has more cells than the header. Put quotes around cells with commas.")
         cells = {name: cell for name, cell in zip(columns, row, strict=False) if cell.lower() not in _NO_VALUE}
         split = cells.get("split", "train").lower()
-        if not set(images) <= set(cells) or split not in ("train", "test"):
-            raise Refusal(f"{path}, line {line}: needs a path under {listing(images)}, and a split of train or test.")
+        if split not in ("train", "test"):
+            raise Refusal(f"{path}, line {line}: the split is {cells['split']!r}. Write train or test.")
+        if not set(images) <= set(cells):
+            raise Refusal(f"{path}, line {line}: has no path under {listing(images)}. Fill it in, or remove the line.")
         files = {name: path.parent / cell.replace("\\", "/") for name, cell in cells.items()}
         scans = tuple(files[name] for name in images)
         name = cells.get("case", stem(scans[0]))
@@ -93,6 +99,11 @@ def read_case_table(path: Path) -> list[Case]:
             Case(name, scans, files.get("mask"), cells.get("patient", ""), split == "test", cells.get("series"))
         )
     return cases
+
+
+def _is_comment(row: list[str]) -> bool:
+    """A case may well be called #12."""
+    return row[0].startswith("#") and (row[0].startswith("# ") or not any(row[1:]))
 
 
 def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
@@ -103,11 +114,11 @@ def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
             rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
         except csv.Error as error:
             raise Refusal(f"{path}, line {reader.line_num}: {error}. Save the table again as CSV.") from None
-        rows = [(line, row) for line, row in rows if any(row) and not row[0].startswith("#")]
+        rows = [(line, row) for line, row in rows if any(row) and not _is_comment(row)]
         for place, (_, row) in enumerate(rows):
             columns = [_COLUMN_SYNONYMS.get(name, name) for name in (cell.lower().replace(" ", "_") for cell in row)]
             if {"image", "image_0", "image_1", "image0", "image1", "image_0000"} & set(columns):
-                known = [name for name in columns if name in ("case", "image", "mask", "patient", "split")]
+                known = [name for name in columns if name in ("image", *_COLUMNS)]
                 if len(known) != len(set(known)):
                     raise Refusal(f"{path}: its header names a column twice. Keep one of each.")
                 return columns, [entry for entry in rows[place + 1 :] if entry[1] != row]

@@ -65,7 +65,10 @@ def survey(
     channels = declared.channels or tuple(f"channel {n}" for n in range(max(len(case.images) for case in cases)))
     for folder in unlabelled:
         extra = find_cases(folder, findings, len(channels))[0]
-        cases += [replace(case, mask=None) for case in extra if not case.held_out]
+        extra = [replace(case, mask=None) for case in extra if not case.held_out]
+        # Test scans without masks can never be scored, so naming their folder puts them to use.
+        moved = {case.images[0].resolve() for case in extra}
+        cases = [case for case in cases if case.mask or case.images[0].resolve() not in moved] + extra
         check_names(cases, findings)
     cohort = Cohort([], Classes((), ()), channels, options)
     for case in track(_first_masks(cases, labelled)):

@@ -125,8 +125,6 @@ class Method:
     """Whether it was rebuilt from its paper, for want of public training code."""
     authors: ClassVar[Mapping[str, Any]] = {}
     """The settings, its own or the recipe's, in which its authors departed from the `paper` recipe."""
-    tested_decoders: ClassVar[tuple[int, ...] | None] = None
-    """Those whose mean is the prediction; by default all."""
     extras_every: ClassVar[int | None] = None
     """Steps after which `scan_extras` is asked again; by default never."""
 
@@ -142,6 +140,10 @@ class Method:
     def phases(self, labelled: int, unlabelled: int) -> Sequence[Phase]:
         """Given the recipe's numbers of patches."""
         return [Phase([Update(self.losses)], (labelled, unlabelled))]
+
+    def tested_decoders(self) -> tuple[int, ...] | None:
+        """Those whose mean is the prediction; by default all."""
+        return None
 
     def scan_extras(self, nets: Nets, image: Tensor) -> Tensor | None:
         """Further channels for one whole (channels, x, y, z) scan, such as an atlas or pseudo labels.

@@ -2,11 +2,13 @@ from dataclasses import dataclass
 from itertools import combinations, permutations
 from typing import Literal
 
+import torch
+
 from mcnet.methods.base import Batch, Losses, Method, Nets, Setup
-from mcnet.methods.losses import foreground_dice, labelled_cross_entropy, mse, sharpen
+from mcnet.methods.losses import foreground_dice, mse, sharpen
 from mcnet.networks import Upsampling
 
-_RELEASED = {"steps": 15000, "schedule": "constant", "ramp_share": 6000 / 15000, "dice_weight": 0.5}
+_RELEASED = {"steps": 15000, "schedule": "constant", "ramp_share": 6000 / 15000, "dice_weight": 0.5, "tested": "first"}
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,8 @@ class MCNet(Method):
     """At the top of the ramp."""
     dice_weight: float = 1.0
     """Of each decoder's Dice loss."""
-    cross_entropy_weight: float = 0.0
-    """Of each decoder's cross-entropy; the paper has none."""
+    tested: Literal["mean", "first"] = "mean"
+    """The prediction: the decoders' mean, or the first alone."""
 
     def __post_init__(self) -> None:
         if len(self.decoders) < 2 or self.temperature <= 0:
@@ -38,22 +40,22 @@ class MCNet(Method):
     def build(self, setup: Setup) -> Nets:
         return Nets(setup.network(decoders=self.decoders))
 
+    def tested_decoders(self) -> tuple[int, ...] | None:
+        return (0,) if self.tested == "first" else None
+
     def losses(self, nets: Nets, batch: Batch) -> Losses:
         logits = nets.student(batch.images).logits
-        terms = {"dice": [self.dice_weight * foreground_dice(own, batch, power=1, smooth=1e-8) for own in logits]}
-        if self.cross_entropy_weight:
-            terms["cross_entropy"] = [self.cross_entropy_weight * labelled_cross_entropy(own, batch) for own in logits]
-        if self.consistency != "none":
-            sharp = [sharpen(own, self.temperature) for own in logits]
-            pseudo = [labels.detach() for labels in sharp] if self.detach else sharp
-            taught = [own.softmax(1) for own in logits] if self.consistency == "cpl" else sharp
-            # The sPL term is symmetric: it counts once for each pair, unless each side needs its own gradient.
-            pairs = combinations if self.consistency == "spl" and not self.detach else permutations
-            weight = self.consistency_weight * batch.clock.next_ramp
-            terms["consistency"] = [
-                weight * mse(taught[one], pseudo[other], batch.valid) for one, other in pairs(range(len(logits)), 2)
-            ]
-        return {name: sum(values[1:], values[0]) for name, values in terms.items()}
+        dice = torch.stack([foreground_dice(own, batch, power=1, smooth=1e-8) for own in logits]).sum()
+        if self.consistency == "none":
+            return {"dice": self.dice_weight * dice}
+        sharp = [sharpen(own, self.temperature) for own in logits]
+        pseudo = [labels.detach() for labels in sharp] if self.detach else sharp
+        taught = [own.softmax(1) for own in logits] if self.consistency == "cpl" else sharp
+        # The sPL term is symmetric: it counts once for each pair, unless each side needs its own gradient.
+        pairs = combinations if self.consistency == "spl" and not self.detach else permutations
+        errors = [mse(taught[one], pseudo[other], batch.valid) for one, other in pairs(range(len(logits)), 2)]
+        weight = self.consistency_weight * batch.clock.next_ramp
+        return {"dice": self.dice_weight * dice, "consistency": weight * torch.stack(errors).sum()}
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,10 @@ class MCNetPlus(MCNet):
     """MC-Net with a third, nearest-neighbour decoder; the first alone is tested (Wu et al., 2022)."""
 
     name = "mcnet-plus"
-    tested_decoders = (0,)
 
     decoders: tuple[Upsampling, ...] = ("transposed", "trilinear", "nearest")
     """How each decoder upsamples."""
     dice_weight: float = 0.5
     """Of each decoder's Dice loss."""
+    tested: Literal["mean", "first"] = "first"
+    """The prediction: the decoders' mean, or the first alone."""

@@ -24,7 +24,8 @@ def curves(log: Sequence[Mapping[str, float]]) -> str:
     figure = Figure((3.2 * len(names), 2.3), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         axes.plot(*zip(*((line["step"], line[name]) for line in log if name in line), strict=True), lw=1.2, c="#1f6fb2")
-        axes.set_title(name.replace("_", " ").strip(), fontsize=10, parse_math=False)
+        title = name.replace("_", " ").strip().capitalize() + ("" if name[0] == "_" else " loss")
+        axes.set_title(title, fontsize=10, parse_math=False)
         axes.set_xlabel("step", fontsize=9)
         axes.tick_params(labelsize=8)
     return _url(figure)

@@ -113,7 +113,10 @@ class View:
         shape = np.clip(np.round(extent / voxel), 2, 160).astype(int)
         affine = np.diag([*(extent / shape), 1.0])
         affine[:3, 3] = (extent / shape - extent) / 2
-        shares = ((int(index), resample(labels == index, shape.tolist())) for index in filter(None, np.unique(labels)))
+        shares = (
+            (int(index), ndimage.gaussian_filter(resample(labels == index, shape.tolist()), 0.7))
+            for index in filter(None, np.unique(labels))
+        )
         return [(index, *mesh(share, affine)) for index, share in shares if share.max() > 0.5]
 
     def packed(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """From names and flags to one method and one recipe."""
 
+import math
 import typing
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -34,6 +35,10 @@ def _changed(target: Any, changes: Mapping[str, Any]) -> Any:
     for name, value in own.items():
         if typing.get_origin(types[name]) is Literal and value not in typing.get_args(types[name]):
             raise unknown(name, str(value), typing.get_args(types[name]))
+        if types[name] in (int, float) and not (
+            isinstance(value, int | float) and (types[name] is int) <= value < math.inf
+        ):
+            raise Refusal(f"Bad setting: {name} must be a number from {int(types[name] is int)} on, not {value}.")
     try:
         return replace(target, **own)
     except ValueError as error:

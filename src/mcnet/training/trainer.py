@@ -41,6 +41,8 @@ class Trainer:
         torch.default_generator.manual_seed(seed)
         self.nets = method.build(Setup(spec, plan.patch, store.masks))
         self.nets.to(ranks.device)
+        if ranks.device.type == "cuda":
+            torch.backends.cudnn.benchmark = True  # Every batch has the same shape.
         for module in self.nets.modules():
             if isinstance(module, torch.nn.Conv3d | torch.nn.ConvTranspose3d):
                 module.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]

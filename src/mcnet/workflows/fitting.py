@@ -1,6 +1,7 @@
 """From a checked cohort to a model: the part that train, cross-validation and compare share."""
 
 import json
+import os
 import shutil
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
@@ -11,8 +12,8 @@ import torch
 
 from mcnet.cohort import Cohort, Plan, make_plan
 from mcnet.errors import Refusal, listing, note
-from mcnet.inference import Model
-from mcnet.inference.card import Card, write_model
+from mcnet.inference import Model, load
+from mcnet.inference.card import CARD, Card, write_model
 from mcnet.inference.devices import describe, memory_budget
 from mcnet.methods import Method
 from mcnet.methods.supervised import Supervised
@@ -91,7 +92,9 @@ class Job:
 
 
 def fit_model(cohort: Cohort, job: Job, folder: Path, title: str = "Training") -> Model:
-    """Train, from the folder's checkpoint if it has one, and write the model there."""
+    """The folder's model: trained, from its checkpoint if it has one, unless it is already there."""
+    if all(job.ranks.gather((folder / CARD).exists())):
+        return load(folder, str(job.ranks.device))
     plan, spec = job.plan(cohort)
     ranks, device = job.ranks, describe(job.ranks.device)
     with torch.random.fork_rng([ranks.device] if ranks.device.type == "cuda" else []):
@@ -101,7 +104,7 @@ def fit_model(cohort: Cohort, job: Job, folder: Path, title: str = "Training") -
     network = trainer.network.cpu()
     counts = {"labelled": len(cohort.labelled), "unlabelled": len(cohort.unlabelled), "ranks": ranks.size}
     spent = {"device": device, "steps": trainer.position.step, "seconds": round(trainer.position.seconds, 1)}
-    testing = job.recipe.testing(plan, network.spec, job.method.tested_decoders)
+    testing = job.recipe.testing(plan, network.spec, job.method.tested_decoders())
     card = Card(
         plan, cohort.classes, cohort.channels, network.spec, testing, counts | spent | {"settings": job.settings()}
     )
@@ -116,4 +119,6 @@ def _shown(losses: dict[str, float]) -> str:
 
 
 def discard_resume_state(folder: Path) -> None:
-    shutil.rmtree(folder / RESUME, ignore_errors=True)
+    """Renamed first, so that a kill cannot leave half of it."""
+    if (folder / RESUME).exists():
+        shutil.rmtree((folder / RESUME).rename(folder / f".{RESUME}-{os.getpid()}"), ignore_errors=True)

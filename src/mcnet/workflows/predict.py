@@ -10,12 +10,14 @@ from typing import Any, Literal, get_args
 from mcnet.cohort import Case, Findings
 from mcnet.cohort.facts import scan_identity
 from mcnet.cohort.layouts import chosen, find_cases
-from mcnet.errors import Refusal, note, unknown
-from mcnet.files import AnyPath, read_json, rebuilt, write_json
+from mcnet.errors import Refusal, listing, note, unknown
+from mcnet.files import AnyPath, read_json, rebuilt, visible, write_json
 from mcnet.imaging import ReadOptions, Volume
 from mcnet.imaging.dicom import dicom_files
 from mcnet.imaging.exports import write_dicom_seg, write_slicer, write_stl
+from mcnet.imaging.reading import stem
 from mcnet.inference import Model, PredictOptions, Segmentation, load
+from mcnet.inference.card import CARD
 from mcnet.report.results import CaseResult
 from mcnet.report.views import View
 from mcnet.training.ranks import Ranks
@@ -62,6 +64,10 @@ def predict(
     with ranks.together():
         if not (resume and (folder / PREDICTION).exists()):
             require_empty(folder, "Give --resume to continue a prediction there, or choose a new folder.")
+        names = {case.name for case in found}
+        others = [path.name for path in visible(folder / "masks") if stem(path) not in names]
+        if others or (folder / CARD).exists():
+            raise Refusal(f"{folder}: holds other work ({listing(others or [CARD], 3)}). Choose a new folder.")
     with locked(folder, ranks.first):
         predicted = segment_cases(model, found, folder, reading, how, also, ranks)
         if ranks.first:

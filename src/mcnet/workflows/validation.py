@@ -7,8 +7,7 @@ import numpy as np
 
 from mcnet.cohort import Case, Cohort
 from mcnet.errors import Refusal, note
-from mcnet.inference import Model, load
-from mcnet.inference.card import CARD
+from mcnet.inference import Model
 from mcnet.methods.supervised import Supervised
 from mcnet.metrics.statistics import bootstrap_mean, limits_of_agreement
 from mcnet.report.results import Accuracy, ClassAccuracy
@@ -56,9 +55,8 @@ def cross_validate(folds: list[tuple[Cohort, list[Case]]], job: Job, folder: Pat
         parts = []
         for number, (rest, scored) in enumerate(folds, 1):
             place = folder / f"fold-{number}-{own.method.name}"
-            if not all(job.ranks.gather((place / CARD).exists())):
-                fit_model(rest, own.suited_to(rest), place, f"Fold {number} of {len(folds)}, {own.method.name}")
-            parts.append(score_model(load(place, str(job.ranks.device)), scored, rest.options))
+            model = fit_model(rest, own.suited_to(rest), place, f"Fold {number} of {len(folds)}, {own.method.name}")
+            parts.append(score_model(model, scored, rest.options))
         return HeldOut(
             Evaluation({k: v for part in parts for k, v in part.evaluation.cases.items()}, parts[0].evaluation.unit),
             {name: sizes for part in parts for name, sizes in part.volumes.items()},

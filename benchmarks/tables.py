@@ -1,0 +1,94 @@
+"""Writes the tables of docs/results.md from the files in results/. With --check, only says whether they are current."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import spearmanr
+
+from mcnet.methods import METHODS
+from mcnet.report import tables
+from mcnet.report.records import AS_TRAINED, Protocol, Record, read_records
+from mcnet.report.studies import STUDIES
+
+ROOT = Path(__file__).parents[1]
+RECONSTRUCTIONS = [name for name, kind in METHODS.items() if kind.reconstruction]
+
+
+def by_protocol(records: list[Record]) -> str:
+    texts, order = [], list(METHODS)
+    records = sorted(records, key=lambda record: (record.data_name, order.index(record.cell.method)))
+    for protocol, name in {repr(one.cell.protocol): (one.cell.protocol, one.data_name) for one in records}.values():
+        rows = tables.rows_of([record.cell for record in records if record.cell.protocol == protocol])
+        texts.append(
+            tables.markdown(
+                tables.make_table(tables.title_of(protocol, name), protocol, rows, records, RECONSTRUCTIONS)
+            )
+        )
+    return "\n".join(texts)
+
+
+def paper_tables(records: list[Record]) -> str:
+    texts = []
+    for study in STUDIES.values():
+        wanted = (study.benchmark, study.recipe, {})
+        found = (one.cell.protocol for one in records)
+        empty = Protocol("", *wanted, "voxel", "")
+        protocol = next((one for one in found if (one.benchmark, one.recipe, one.changes) == wanted), empty)
+        texts.append(
+            tables.markdown(
+                tables.make_table(study.title, protocol, study.rows, records, RECONSTRUCTIONS, study.with_cost)
+            )
+        )
+    return "\n".join(texts)
+
+
+def review_order(records: list[Record]) -> str:
+    lines = ["| Data | Method | Seed | Test scans | Spearman |", "|---|---|---|---|---|"]
+    for record in sorted(records, key=lambda record: (record.data_name, record.cell.method, record.cell.seed)):
+        dice = [np.mean([row[0] for row in record.scores[AS_TRAINED][case].values()]) for case in record.confidence]
+        correlation = spearmanr(list(record.confidence.values()), dice)[0]
+        lines.append(
+            f"| {record.data_name} | {record.cell.method} | {record.cell.seed} | {len(dice)} | {correlation:.2f} |"
+        )
+    return "\n".join(lines) + "\n"
+
+
+def outline_next() -> str:
+    rounds = json.loads((ROOT / "results/outline-next.json").read_text())["dice"]
+    rows = {seed: list(dice.values()) for seed, dice in rounds.items()}
+    rows["mean"] = np.mean(list(rows.values()), 0).tolist()
+    lines = ["| " + " | ".join([seed, *(f"{100 * dice:.2f}" for dice in row)]) + " |" for seed, row in rows.items()]
+    return (
+        "\n".join(["| Seed | Before | With the suggested scans | With random scans |", "|---|---|---|---|", *lines])
+        + "\n"
+    )
+
+
+def main() -> None:
+    records, page = read_records(ROOT / "results/records"), ROOT / "docs/results.md"
+    auto = [record for record in records if record.cell.protocol.recipe == "auto"]
+    timed = [record for record in auto if "minutes" in record.cell.protocol.changes]
+    made = {
+        "default": by_protocol(timed),
+        "methods": by_protocol([record for record in auto if record not in timed]),
+        "review": review_order(timed),
+        "outline": outline_next(),
+        "paper": paper_tables(records),
+    }
+    text = page.read_text(encoding="utf-8")
+    current = re.sub(
+        r"<!-- (\w+) -->\n.*?<!-- end -->",
+        lambda found: f"<!-- {found[1]} -->\n{made[found[1]]}<!-- end -->",
+        text,
+        flags=re.DOTALL,
+    )
+    if "--check" in sys.argv:
+        sys.exit(None if current == text else "docs/results.md is out of date. Run: python benchmarks/tables.py")
+    page.write_text(current, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
