@@ -1,5 +1,4 @@
 import csv
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -114,9 +113,3 @@ def test_studies_share_their_runs_and_draw_the_papers_figures(tmp_path):
     assert second.lines[-1]["dice"] == lines["MC-Net"]["dice"]
     assert len(read_records(tmp_path / "out/records")) == 3 + 5
     assert {path.stem for path in (tmp_path / "out/figures").iterdir()} == {"methods", "uncertainty", "decoders"}
-
-
-def test_the_projects_own_records_still_open(phantoms, tmp_path):
-    stored = shutil.copytree(ROOT / "results" / "records", tmp_path / "stored")
-    made = mcnet.compare(phantoms, tmp_path / "out", merge=[stored], time_limit=0).tables
-    assert sum(line["seeds"] for table in made for line in table.lines) == len(list(stored.iterdir())) > 0

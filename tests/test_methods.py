@@ -42,9 +42,10 @@ def last_phase(trainer):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_method_learns_held_out_phantoms(name, phantoms, cohort, tmp_path):
-    flags = {"passes": 2} if name in ("ua-mt", "duwm") else {}
+    own = {"ua-mt": {"passes": 2}, "duwm": {"passes": 2}, "bcp": {"steps": 220, "pretraining_share": 0.7}}
+    flags = {"steps": 100} | own.get(name, {})
     model = mcnet.train(
-        phantoms, tmp_path, method=name, steps=100, learning_rate=0.02, precision="float32", predict=False, **flags
+        phantoms, tmp_path, method=name, learning_rate=0.02, precision="float32", predict=False, **flags
     )
     # An untrained network scores under 0.1.
     assert score_model(model, cohort.scorable, cohort.options).evaluation.mean["dice"] > 0.35

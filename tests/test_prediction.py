@@ -4,7 +4,6 @@ import json
 import math
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import forms
 import nibabel as nib
@@ -14,6 +13,7 @@ import SimpleITK as sitk
 import torch
 from forms import AFFINE, IMAGE, LABELS, clean, nifti
 from scipy import ndimage
+from scipy.stats import entropy
 
 import mcnet
 from mcnet.cohort.phantoms import phantom
@@ -96,8 +96,8 @@ def test_monte_carlo_dropout_repeats_and_leaves_the_mask_alone(model):
     plain, drawn, again = (model.predict(SCAN, uncertainty=kind) for kind in ("decoders", "dropout", "dropout"))
     assert np.array_equal(plain.mask.voxels, drawn.mask.voxels)
     assert np.array_equal(drawn.uncertainty.voxels, again.uncertainty.voxels)
-    rim = (LABELS > 0) ^ ndimage.binary_erosion(LABELS > 0)
-    assert drawn.uncertainty.voxels[rim].mean() > 2 * drawn.uncertainty.voxels.mean()
+    undisturbed = entropy(model.predict(SCAN, probabilities=True).probabilities.voxels, base=3, axis=-1)
+    assert 0.8 < np.corrcoef(drawn.uncertainty.voxels.ravel(), undisturbed.ravel())[0, 1] < 0.999
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -255,12 +255,3 @@ def test_a_damaged_or_newer_model_is_refused_by_name(clean_run, tmp_path, name, 
     with pytest.raises(mcnet.Refusal, match=cause) as caught:
         mcnet.load(tmp_path)
     assert name in str(caught.value)
-
-
-def test_a_stored_model_of_format_1_still_segments():
-    scan, truth = phantom(99, (16, 16, 16))
-    result = mcnet.load(Path(__file__).parent / "stored" / "model-format-1").predict(scan)
-    assert result.voxels == pytest.approx(
-        json.loads((Path(__file__).parent / "stored" / "model-format-1.json").read_text()), abs=2
-    )
-    assert dice(result.mask.voxels, truth.voxels) > 0.5

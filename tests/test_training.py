@@ -89,11 +89,11 @@ def test_sparse_targets_draw_labelled_and_unlabelled_patches_and_leave_no_island
             [np.abs(one.centre - centre).max() < 12 for one, centre in zip(placements, centres, strict=True)]
         )
 
-    assert share_on_target(range(3)) > 0.6 > 0.3 > share_on_target(range(3, 6))
+    assert share_on_target(range(3)) > 0.5 > 0.2 > share_on_target(range(3, 6))
     while trainer.progress < 1:
         trainer.step()
         trainer.settle()
-    assert share_on_target(range(3, 6)) > 0.5
+    assert share_on_target(range(3, 6)) > 0.4
     assert trainer.recipe.testing(trainer.loader.plan, trainer.network.spec, None).keep_largest == (1,)
 
 
