@@ -120,7 +120,11 @@ def mutation_trials(root: Path, count: int, rng: random.Random) -> Counter[str]:
         status = in_child(*command)
         outcomes[{0: "accepted", 2: "refused"}.get(status, "FAILED")] += 1
         if status not in (0, 2):
-            print(f"Mutation {number}, of {path.name}, ended with status {status}.", file=sys.stderr)
+            shutil.copy(path, Path(tempfile.gettempdir()) / f"mutation-{number}-{path.name}")
+            print(
+                f"Mutation {number}, of {path.name}, ended with {status}; it is in {tempfile.gettempdir()}.",
+                file=sys.stderr,
+            )
         path.write_bytes(original)
         shutil.rmtree(out, ignore_errors=True)
     return outcomes

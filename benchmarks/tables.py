@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import spearmanr
 
-from mcnet.methods import METHODS
+from mcnet.methods import METHODS, RECONSTRUCTIONS
 from mcnet.report import tables
 from mcnet.report.records import AS_TRAINED, Protocol, Record, read_records
 from mcnet.report.studies import STUDIES
 
 ROOT = Path(__file__).parents[1]
-RECONSTRUCTIONS = [name for name, kind in METHODS.items() if kind.reconstruction]
 
 
 def by_protocol(records: list[Record]) -> str:

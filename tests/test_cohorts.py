@@ -275,3 +275,13 @@ def test_test_scans_without_masks_can_join_as_unlabelled(tmp_path):
     nifti(plain_cohort(tmp_path) / "imagesTs/late.nii", clean(9)[0])
     counts = [len(mcnet.check(tmp_path, unlabelled=more).cohort.unlabelled) for more in ([], [tmp_path / "imagesTs"])]
     assert counts == [1, 2]
+
+
+def test_a_mask_in_a_format_that_is_not_read_is_named(tmp_path):
+    np.save(plain_cohort(tmp_path) / "labels/case2.npy", LABELS)
+    assert "case2.npy are not read" in mcnet.check(tmp_path).notes[0]
+
+
+def test_an_unexplained_volume_beside_a_series_is_not_taken_for_the_scan(tmp_path):
+    nifti(forms.dicom(tmp_path / "a") / "liver.nii", LABELS)
+    assert "holds several volumes (liver.nii, a)" in mcnet.check(tmp_path).problems[0]

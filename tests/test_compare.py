@@ -1,4 +1,5 @@
 import csv
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,7 @@ PROTOCOL = Protocol("0", "la", "paper", {}, "voxel", "")
 
 def record(method, seed, dice, protocol=PROTOCOL):
     scores = {AS_TRAINED: {f"case{n}": {"atrium": [value, value / 2, 4.0, 1.0]} for n, value in enumerate(dice)}}
-    return Record(Cell(protocol, method, {}, 8, seed), "la", False, {}, {}, (), {AS_TRAINED: [5, 6]}, scores, {}, 0)
+    return Record(Cell(protocol, method, {}, 8, seed), "la", "", False, {}, {}, (), {AS_TRAINED: [5, 6]}, scores, {}, 0)
 
 
 RECORDS = [
@@ -113,3 +114,11 @@ def test_studies_share_their_runs_and_draw_the_papers_figures(tmp_path):
     assert second.lines[-1]["dice"] == lines["MC-Net"]["dice"]
     assert len(read_records(tmp_path / "out/records")) == 3 + 5
     assert {path.stem for path in (tmp_path / "out/figures").iterdir()} == {"methods", "uncertainty", "decoders"}
+
+
+def test_results_from_before_a_mask_was_corrected_are_not_passed_off_as_new(phantoms, tmp_path):
+    data, options = shutil.copytree(phantoms, tmp_path / "data"), {"methods": ["supervised"], "steps": 1}
+    mcnet.compare(data, tmp_path / "out", **options)
+    shutil.copy(data / "labelsTr/phantom_00.nii.gz", data / "labelsTr/phantom_01.nii.gz")
+    with pytest.raises(mcnet.Refusal, match="other masks"):
+        mcnet.compare(data, tmp_path / "out", mask_grid="adopt", **options)

@@ -175,7 +175,7 @@ def test_outputs_for_other_tools_read_back(model, tmp_path):
     renamed = Model(replace(model.card, classes=classes), model.network, CPU)
     out = tmp_path / "out"
     result = mcnet.predict(
-        renamed, tmp_path / "scans", out, also=("probabilities", "slicer", "dicom-seg", "stl")
+        renamed, tmp_path / "scans", out, probabilities=True, also=("slicer", "dicom-seg", "stl")
     ).results[0]
     mask = np.asarray(nib.load(out / "masks/one.nii.gz").dataobj)
     assert np.unique(mask).tolist() == [0, 4, 300]

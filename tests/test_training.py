@@ -1,5 +1,6 @@
 import json
 import math
+import shutil
 from dataclasses import replace
 
 import forms
@@ -159,3 +160,14 @@ def test_a_failing_compiler_costs_speed_only(phantoms, tmp_path, monkeypatch, ca
     monkeypatch.setattr(torch, "compile", lambda *_, **__: broken)
     assert mcnet.train(phantoms, tmp_path / "compiled", steps=2, compile=True, predict=False).checksum == plain.checksum
     assert "Compilation failed" in caplog.text
+
+
+def test_an_earlier_model_never_flatters_accuracy(phantoms, tmp_path):
+    options = {"steps": 4, "width": 4, "folds": 2, "method": "supervised", "predict": False}
+    mcnet.train(phantoms, tmp_path / "first", **options)
+    mcnet.train(phantoms, tmp_path / "second", start_from=tmp_path / "first", **options)
+    assert (tmp_path / "first/accuracy.json").read_text() == (tmp_path / "second/accuracy.json").read_text()
+    resplit = shutil.copytree(phantoms, tmp_path / "resplit")
+    (resplit / "test.list").write_text("phantom_00")
+    with pytest.raises(mcnet.Refusal, match="trained on phantom_00"):
+        mcnet.train(resplit, tmp_path / "third", start_from=tmp_path / "first", **options)

@@ -1,6 +1,7 @@
 """Flags from dataclasses, so that each setting is declared once; and printing results."""
 
 import json
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, make_dataclass
@@ -69,7 +70,9 @@ def keywords(options: Command, *positional: str) -> dict[str, Any]:
 
 
 def show(options: Command, result: Any, text: str, failures: Mapping[str, str] | None = None) -> int:
-    """Print the result, and return the exit status."""
+    """Print the result, and return the exit status. Under torchrun the first rank speaks for all."""
+    if "WORLD_SIZE" in os.environ and os.environ.get("RANK", "0") != "0":
+        return 0
     print(json.dumps(result, indent=1) if options.json else text)
     for name, cause in (failures or {}).items():
         print(f"Failed: {name}: {cause}", file=sys.stderr)

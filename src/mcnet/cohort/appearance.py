@@ -15,6 +15,8 @@ def is_hounsfield(quantiles: np.ndarray) -> bool:
 
 def _traits(quantiles: np.ndarray, grid: Grid, absolute: Sequence[bool]) -> dict[str, np.ndarray]:
     """Each trait is scaled so that 1 is a difference too large to be chance."""
+    # Scanners pad CT with values far below air, each with its own.
+    quantiles = np.where(np.array(absolute)[:, None], quantiles.clip(-1024), quantiles)
     low, high = quantiles[:, :1], quantiles[:, -1:]
     return {
         # Only CT goes far below zero.

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mcnet.errors import Refusal, listing
-from mcnet.imaging import Mask, ReadOptions, Volume, read_volume
+from mcnet.imaging import Grid, Mask, ReadOptions, Volume, read_mask, read_volume
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,11 @@ class Case:
         return read_volume(
             self.images, spacing=options.spacing, series=self.series or options.series, channels=channels
         )
+
+    def read_labels(self, classes: "Classes", grid: Grid, options: ReadOptions) -> np.ndarray:
+        """The mask as class indices, on the scan's grid."""
+        assert self.mask is not None
+        return classes.indices(self.mask, read_mask(self.mask, grid, options))
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def find_cases(data: Path, findings: Findings, channels: int | None = None) -> t
     if table.is_file():
         cases, declared = read_case_table(table), read_declared(table.parent)
     elif data.is_file() or _is_series(data):
-        cases, declared = [Case(stem(data.resolve()), (data,), embedded_mask(data))], Declared()
+        cases, declared = [Case(stem(data.absolute()), (data,), embedded_mask(data))], Declared()
     else:
         declared = read_declared(data)
         cases = _in_folder(data, declared, len(declared.channels) or channels, findings)
@@ -138,7 +138,10 @@ def _folder_case(case: Case, declared: Declared, findings: Findings) -> Case:
     masks = [path for path in entries if _MASK_WORDS.search(role(path)) and not is_dicom(path)]
     scans = [path for path in entries if path not in masks and path.is_file() and not is_dicom(path)]
     with suppress(Refusal):  # Reading the scan names the damaged file.
-        masks = masks or [path for path in dicom_files(folder) if read_header(path).get("Modality") in MASK_MODALITIES]
+        modalities = {path: read_header(path).get("Modality") for path in dicom_files(folder)}
+        masks = masks or [path for path, modality in modalities.items() if modality in MASK_MODALITIES]
+        # Beside a series, a volume could be its copy or a mask that we fail to recognise.
+        scans += [folder] if scans and set(modalities.values()) - set(MASK_MODALITIES) else []
     if len(scans) > 1:
         named = [
             [path for path in scans if plain_name(channel) in re.split(r"[^a-z0-9]+", role(path))]

@@ -10,8 +10,10 @@ from mcnet.cohort.cases import Case, Findings
 from mcnet.errors import listing
 from mcnet.files import visible
 from mcnet.imaging.containers import hdf5_has_label
-from mcnet.imaging.dicom import dicom_files
+from mcnet.imaging.dicom import dicom_files, is_dicom
 from mcnet.imaging.reading import HDF5_ENDINGS, ending, stem
+
+_OTHER_FORMATS = (".hdr", ".img", ".mgz", ".mgh", ".mnc", ".vtk", ".npy", ".npz", ".tif", ".tiff", ".zip", ".bz2")
 
 
 def match_key(name: str) -> str:
@@ -24,7 +26,11 @@ def volumes_in(folder: Path) -> list[Path]:
     return [
         path
         for path in visible(folder)
-        if (any(dicom_files(path)) or any(map(ending, visible(path))) if path.is_dir() else ending(path))
+        if (
+            any(dicom_files(path)) or any(map(ending, visible(path)))
+            if path.is_dir()
+            else ending(path) or is_dicom(path)
+        )
     ]
 
 
@@ -44,6 +50,9 @@ def embedded_mask(image: Path) -> Path | None:
 
 def paired_cases(images: Path, labels: Path | None, channels: int | None, findings: Findings) -> list[Case]:
     """The scans of one folder, each with the mask of its name in another. `channels` is None where undeclared."""
+    for folder in filter(None, (images, labels)):
+        if foreign := [path.name for path in visible(folder) if path.suffix.lower() in _OTHER_FORMATS]:
+            findings.note([f"{folder}: {listing(foreign, 3)} are not read in that format. Unpack or convert them."])
     masks = by_name(volumes_in(labels), findings) if labels else {}
     scans = _with_channels(by_name(volumes_in(images), findings), masks, channels, findings)
     paired = pair_masks(scans, masks, findings)

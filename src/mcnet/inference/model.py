@@ -39,7 +39,7 @@ class PredictOptions:
     postprocess: bool = True
     """Apply the clean-up recorded in the model."""
     probabilities: bool = False
-    """Keep the class probabilities too."""
+    """Give the class probabilities too."""
     voxel_for_voxel: bool = False
     """Where only the model or only the scan has geometry, take the scan's array as it is."""
     memory_gb: float | None = None

@@ -19,8 +19,9 @@ METHODS: dict[str, type[Method]] = {
     for kind in (Supervised, MeanTeacher, DAP, UAMT, SASSNet, LGERMT, DUWM, DTC, MCNet, MCNetPlus, CPS, BCP, ADMT)
 }
 DEFAULT_METHOD = MCNet.name
+RECONSTRUCTIONS = tuple(name for name, kind in METHODS.items() if kind.reconstruction)
 
 __all__ = [
-    "DEFAULT_METHOD", "METHODS", "Batch", "Clock", "Losses", "Method", "Nets", "Optimiser", "Phase", "Setup", "Update",
-    "follow", "frozen_copy",
+    "DEFAULT_METHOD", "METHODS", "RECONSTRUCTIONS", "Batch", "Clock", "Losses", "Method", "Nets", "Optimiser", "Phase",
+    "Setup", "Update", "follow", "frozen_copy",
 ]  # fmt: skip

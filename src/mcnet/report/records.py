@@ -53,6 +53,8 @@ class Cell:
 class Record:
     cell: Cell
     data_name: str
+    masks: str
+    """A digest of the labelled and the held-out masks."""
     reconstruction: bool
     training: dict[str, Any]
     """As in model.json: counts, device, steps, seconds and every setting."""

@@ -1,5 +1,6 @@
 """Several processes under torchrun. With one process, everything here does nothing."""
 
+import atexit
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -36,6 +37,7 @@ class Ranks:
             # Ranks that share out cases or whole runs may wait long for one another.
             backend = "cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo"
             distributed.init_process_group(backend, timeout=timedelta(days=2))
+            atexit.register(distributed.destroy_process_group)
         return cls(chosen, distributed.get_rank(), distributed.get_world_size())
 
     @property

@@ -13,7 +13,6 @@ from torch import Tensor
 from mcnet import __version__
 from mcnet.cohort import Case, Cohort, Plan
 from mcnet.files import replacing
-from mcnet.imaging import read_mask
 
 _POINTS_PER_CLASS = 256
 _HALF_MAX = 6e4
@@ -67,7 +66,7 @@ class Store:
         prepared = np.ones((len(cohort.channels) + 1, *plan.shape(scan.grid)), np.float16)
         np.clip(plan.prepare(scan), -_HALF_MAX, _HALF_MAX, out=prepared[:-1])
         if case.mask:
-            indices = cohort.classes.indices(case.mask, read_mask(case.mask, scan.grid, cohort.options))
+            indices = case.read_labels(cohort.classes, scan.grid, cohort.options)
             prepared[-1] += plan.prepare_labels(indices, scan.grid)
         return prepared
 

@@ -48,6 +48,10 @@ def protocol_of(
     return Protocol(digest([scans, cohort.classes.values]), recognise(training, test), recipe, changes, unit, hardware)
 
 
+def masks_digest(cohort: Cohort) -> str:
+    return digest([facts.identity for facts in cohort.masks.values()])
+
+
 def cell_of(protocol: Protocol, method: Method, labelled: int, seed: int) -> Cell:
     usual = _as_json(asdict(METHODS[method.name]())) if METHODS.get(method.name) is type(method) else {}
     variant = {name: value for name, value in _as_json(asdict(method)).items() if value != usual.get(name)}
@@ -93,10 +97,18 @@ def record_of(cell: Cell, job: Job, model: Model, cohort: Cohort, scored: Sequen
     }
     counts, confidence = results[AS_TRAINED].evaluation.counts, results[AS_TRAINED].confidence
     return Record(
-        cell, data_name, job.method.reconstruction, card.training, {**card.versions, "commit": _commit()},
-        card.testing.keep_largest, costs, scores, {name: round(value, 5) for name, value in confidence.items()},
+        cell,
+        data_name,
+        masks_digest(cohort),
+        job.method.reconstruction,
+        card.training,
+        {**card.versions, "commit": _commit()},
+        card.testing.keep_largest,
+        costs,
+        scores,
+        {name: round(value, 5) for name, value in confidence.items()},
         counts["missed"] + counts["spurious"],
-    )  # fmt: skip
+    )
 
 
 def _commit() -> str | None:

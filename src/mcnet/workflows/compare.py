@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,19 @@ from mcnet.cohort.layouts import chosen, find_cases
 from mcnet.errors import Refusal, listing, note, unknown
 from mcnet.files import AnyPath, write_csv, write_text
 from mcnet.imaging import ReadOptions
-from mcnet.methods import DEFAULT_METHOD, METHODS, Method
+from mcnet.methods import DEFAULT_METHOD, METHODS, RECONSTRUCTIONS, Method
 from mcnet.report import tables
 from mcnet.report.records import Cell, Record, read_record, read_records, write_record
 from mcnet.report.studies import STUDIES, Row
 from mcnet.training.ranks import Ranks
 from mcnet.training.settings import resolve
-from mcnet.workflows.cells import cell_of, expected_seconds, protocol_of, record_of
+from mcnet.workflows.cells import cell_of, expected_seconds, masks_digest, protocol_of, record_of
 from mcnet.workflows.check import sound_cohort
 from mcnet.workflows.fitting import Job, discard_resume_state, fit_model
 from mcnet.workflows.folders import locked, require_empty, take
 from mcnet.workflows.illustrate import draw_figures
 from mcnet.workflows.progress import duration, say
+from mcnet.workflows.validation import patients
 
 _RUN_FIRST = ("mcnet", "supervised", "ua-mt")
 
@@ -58,51 +60,61 @@ def compare(
     if study is not None and study not in STUDIES:
         raise unknown("study", str(study), map(str, STUDIES))
     recipe = recipe or (STUDIES[study].recipe if study else "auto")
-    reading = take(ReadOptions, flags)
-    resolve("supervised", recipe, flags)
+    reading, source = take(ReadOptions, flags), Path(data)
     with ranks.together():
         if not (folder / "records").is_dir():
             require_empty(folder)
-    found = find_cases(Path(data), Findings())[0]
+    found = find_cases(source, Findings())[0]
     available = sum(1 for case in found if case.mask and not case.held_out)
-    wanted = _study_rows(study, methods, labelled, available) if study else []
-    grid = [(resolve(row.method, "paper", row.variant)[0], count) for row in wanted for count in row.published] or [
-        (resolve(method, "paper", {})[0], count)
-        for method in (list(METHODS) if "all" in methods else methods or ("supervised", DEFAULT_METHOD))
-        for count in labelled or (available,)
-    ]
-    cohort_with = cache(lambda count: sound_cohort(Path(data), reading, count, shown=ranks.first))
+    rows = _study_rows(study, methods, labelled, available) if study else []
+    grid = _grid(rows, methods, labelled or [available])
+    cohort_with = cache(lambda count: sound_cohort(source, reading, count, shown=ranks.first))
     richest = cohort_with(max(count for _, count in grid))
-    scored = _scored_cases(Path(data), found, richest, cases)
-    protocol, jobs = protocol_of(richest, scored, recipe, flags, ranks.device), {}
-    for seed in seeds:
-        for method, count in sorted(grid, key=lambda entry: (*_RUN_FIRST, entry[0].name).index(entry[0].name)):
-            own, how = resolve(method, recipe, flags)
-            job, cell = (
-                Job(own, how.on(ranks.device), recipe, seed, Ranks(ranks.device)),
-                cell_of(protocol, method, count, seed),
-            )
-            if job.uses_unlabelled and not cohort_with(count).unlabelled:
-                raise Refusal(f"With {count} labels, {own.name} has no unlabelled scans. Give a smaller --labelled.")
-            jobs[cell.name] = cell, job
+    scored, name = _scored_cases(source, found, richest, cases), source.resolve().name
+    protocol = protocol_of(richest, scored, recipe, flags, ranks.device)
+    planned = [cell_of(protocol, method, count, seed) for seed in seeds or [0] for method, count in grid]
+    jobs = {}
+    for cell, (method, _) in zip(planned, cycle(grid)):
+        own, how = resolve(method, recipe, flags)
+        jobs[cell.name] = cell, Job(own, how.on(ranks.device), recipe, cell.seed, Ranks(ranks.device))
     with locked(folder, ranks.first):
         with ranks.together():
             if ranks.first:
                 _merge(folder / "records", merge)
-        names = ranks.gather([name for name in jobs if not (folder / "records" / f"{name}.json").exists()])[0]
-        todo = [jobs[name] for name in names]
+        todo = [jobs[left] for left in ranks.gather(_unfinished(jobs, folder, cohort_with))[0]]
         deadline = None if time_limit is None else began + 60 * time_limit
-        failures = _run(ranks.share(todo), folder, cohort_with, scored, Path(data).resolve().name, deadline)
-        failures = {name: cause for share in ranks.gather(failures) for name, cause in share.items()}
+        shares = ranks.gather(_run(ranks.share(todo), folder, cohort_with, scored, name, deadline))
         records = read_records(folder / "records")
-        planned = [cell_of(protocol, method, count, seeds[0]) for method, count in grid]
-        made = _tables(planned, records, Path(data).resolve().name, study, wanted)
+        made = _tables(planned, records, name, study, rows)
         if ranks.first:
             _write_tables(folder, made)
             ours = planned + [record.cell for record in records if record.cell.protocol == protocol]
             draw_figures(folder, ours, richest, scored[0], str(ranks.device))
     done = {record.cell.name for record in records}
-    return Comparison(made, [name for name in jobs if name not in done], failures)
+    failures = {failed: cause for share in shares for failed, cause in share.items()}
+    return Comparison(made, [left for left in jobs if left not in done], failures)
+
+
+def _grid(rows: list[Row], methods: Sequence[str | Method], counts: Sequence[int]) -> list[tuple[Method, int]]:
+    """Each method with its number of labels: a study's rows, or else every pair."""
+    if rows:
+        return [(resolve(row.method, "paper", row.variant)[0], count) for row in rows for count in row.published]
+    named = list(METHODS) if "all" in methods else methods or ["supervised", DEFAULT_METHOD]
+    return [(resolve(method, "paper", {})[0], count) for method in named for count in counts]
+
+
+def _unfinished(jobs: dict[str, tuple[Cell, Job]], folder: Path, cohort_with: Callable[[int], Cohort]) -> list[str]:
+    """The cells without a record, seed by seed and the most wanted methods first, in case time runs out."""
+    left = []
+    for name, (cell, job) in jobs.items():
+        path, cohort = folder / "records" / f"{name}.json", cohort_with(cell.labelled)
+        if job.uses_unlabelled and not cohort.unlabelled:
+            raise Refusal(f"With {cell.labelled} labels, {cell.method} has no unlabelled scans. Lower --labelled.")
+        if not path.exists():
+            left.append((cell.seed, (*_RUN_FIRST, cell.method).index(cell.method), len(left), name))
+        elif read_record(path).masks != masks_digest(cohort):
+            raise Refusal(f"{path}: was made with other masks than the data now has. Choose a new folder.")
+    return [name for *_, name in sorted(left)]
 
 
 def _study_rows(study: int, methods: Sequence[str | Method], labelled: Sequence[int], available: int) -> list[Row]:
@@ -127,10 +139,9 @@ def _scored_cases(data: Path, found: list[Case], cohort: Cohort, cases: AnyPath 
             raise Refusal(f"{data}: has no held-out scans with masks. Add a test.list, or name some with --cases.")
         return cohort.scorable
     scored = chosen([case for case in found if case.mask], cases)
-    taught = {cohort.scans[case.name].fingerprint for case in cohort.labelled} | {
-        case.patient for case in cohort.labelled if case.patient
-    }
-    if seen := [case.name for case in scored if {cohort.scans[case.name].fingerprint, case.patient} & taught]:
+    group = patients(cohort)
+    taught = {group[case.name] for case in cohort.labelled}
+    if seen := [case.name for case in scored if group.get(case.name) in taught]:
         raise Refusal(f"--cases: the masks of {listing(seen)}, or of their patients, are trained on. Score others.")
     return scored
 
@@ -160,21 +171,20 @@ def _run(
 ) -> dict[str, str]:
     if not todo or (deadline is not None and time.monotonic() > deadline):
         return {}
-    timed: dict[Method, float] = {}
+    timed: dict[str, float] = {}
     for cell, job in todo:
-        if job.method not in timed:
-            timed[job.method] = expected_seconds(job, cohort_with(cell.labelled))
-    total = sum(timed[job.method] for _, job in todo)
+        if repr(job.method) not in timed:
+            timed[repr(job.method)] = expected_seconds(job, cohort_with(cell.labelled))
+    total = sum(timed[repr(job.method)] for _, job in todo)
     say(f"{len(todo)} run(s) to do: about {duration(total)} of training, plus scoring.")
     failures = {}
     for number, (cell, job) in enumerate(todo, 1):
-        if deadline is not None and time.monotonic() + timed[job.method] > deadline:
+        if deadline is not None and time.monotonic() + timed[repr(job.method)] > deadline:
             continue
         run, cohort = folder / "runs" / cell.name, cohort_with(cell.labelled)
+        title = f"{number} of {len(todo)}: {cell.method}, {cell.labelled} labels, seed {cell.seed}"
         try:
-            model = fit_model(
-                cohort, job, run, f"{number} of {len(todo)}: {cell.method}, {cell.labelled} labels, seed {cell.seed}"
-            )
+            model = fit_model(cohort, job, run, title)
             write_record(folder / "records", record_of(cell, job, model, cohort, scored, data_name))
             discard_resume_state(run)
         except Refusal as refusal:
@@ -186,18 +196,17 @@ def _tables(
     planned: list[Cell], records: list[Record], data_name: str, study: int | None, rows: list[Row]
 ) -> list[tables.Table]:
     """The study's table, if one was asked for; then one table for each protocol in the folder, never mixed."""
-    reconstructions = [name for name, kind in METHODS.items() if kind.reconstruction]
     made = []
     if study:
         protocol, paper = planned[0].protocol, STUDIES[study]
         title = f"{paper.title} ({tables.title_of(protocol, data_name)})"
-        made.append(tables.make_table(title, protocol, rows, records, reconstructions, paper.with_cost))
+        made.append(tables.make_table(title, protocol, rows, records, RECONSTRUCTIONS, paper.with_cost))
     cells = ([] if study else planned) + [record.cell for record in records]
     names = {repr(record.cell.protocol): record.data_name for record in records}
     for key, protocol in {repr(cell.protocol): cell.protocol for cell in cells}.items():
         own = tables.rows_of([cell for cell in cells if cell.protocol == protocol])
         title = f"{tables.title_of(protocol, names.get(key, data_name))}, split {protocol.data}"
-        made.append(tables.make_table(title, protocol, own, records, reconstructions))
+        made.append(tables.make_table(title, protocol, own, records, RECONSTRUCTIONS))
     return made
 
 

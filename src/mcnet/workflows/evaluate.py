@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mcnet import errors
 from mcnet.cohort import Case, Classes, Findings
 from mcnet.cohort.cases import plain_name
 from mcnet.cohort.layouts import chosen, find_cases
@@ -77,14 +78,16 @@ def evaluate(
     reading, folder = take(ReadOptions, options, last=True), Path(predictions)
     wanted, declared, channels = _true_cases(Path(truth), cases)
     predicted = _predicted_files(folder, wanted, Path(truth).is_file() and len(wanted) == 1)
-    ours = [path for path in (folder / PREDICTION, folder.parent / PREDICTION) if path.is_file()]
-    known = declared or (rebuilt(Classes, read_json(ours[0])["classes"]) if ours else Classes((), ()))
-    names, scored, units = known.by_value, {}, set()
+    known = declared or _model_classes(folder)
+    names, scored, units = known.by_value if known else {}, {}, set()
     used: tuple[set[int], set[int]] = (set(), set())
     for case in tracked(wanted, "Scoring"):
         grid = _grid(case, predicted[case.name], channels, reading)
         paths = (case.mask or case.images[0], predicted[case.name])
-        true, guess = (_by_value(path, read_mask(path, grid, reading), names) for path in paths)
+        masks = [read_mask(path, grid, reading) for path in paths]
+        if not known and paths[0].is_dir() and len(masks[0].names) > 1 and not masks[1].names:
+            raise Refusal(f"{paths[0]}: its structures have no values to match by. Give them some in dataset.json.")
+        true, guess = (_by_value(path, mask, names) for path, mask in zip(paths, masks, strict=True))
         present = [set(np.unique(values[values > 0]).tolist()) for values in (true, guess)]
         for seen, found in zip(used, present, strict=True):
             seen |= found
@@ -103,6 +106,15 @@ def evaluate(
         for case, found in scored.items()
     }
     return Evaluation(table, units.pop(), tolerance)
+
+
+def _model_classes(predictions: Path) -> Classes | None:
+    """Where the masks are mcnet's own."""
+    for path in (predictions / PREDICTION, predictions.parent / PREDICTION):
+        if path.is_file():
+            with errors.reading(path, "the record of a prediction"):
+                return rebuilt(Classes, read_json(path)["classes"])
+    return None
 
 
 def _true_cases(truth: Path, wanted: AnyPath | Sequence[str] | None) -> tuple[list[Case], Classes | None, int]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mcnet.cohort import Case, Cohort
-from mcnet.imaging import Volume, read_mask
+from mcnet.imaging import Volume
 from mcnet.inference import load
 from mcnet.inference.card import CARD
 from mcnet.report import figures
@@ -16,11 +16,8 @@ from mcnet.report.views import View
 
 def draw_figures(folder: Path, cells: Sequence[Cell], cohort: Cohort, case: Case, device: str) -> None:
     """All show one case, which the caller picks without regard to its scores, and each run's lowest seed."""
-    assert case.mask is not None
     scan, classes = case.read(len(cohort.channels), cohort.options), cohort.classes
-    truth = Volume(
-        classes.user_values(classes.indices(case.mask, read_mask(case.mask, scan.grid, cohort.options))), scan.grid
-    )
+    truth = Volume(classes.user_values(case.read_labels(classes, scan.grid, cohort.options)), scan.grid)
     runs: dict[tuple[str, int], Cell] = {}
     for cell in sorted(cells, key=lambda cell: cell.seed):
         if (folder / "runs" / cell.name / CARD).exists():

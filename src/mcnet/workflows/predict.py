@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from mcnet import errors
 from mcnet.cohort import Case, Findings
 from mcnet.cohort.facts import scan_identity
 from mcnet.cohort.layouts import chosen, find_cases
@@ -25,7 +26,7 @@ from mcnet.workflows.folders import PREDICTION, locked, require_empty, require_s
 from mcnet.workflows.progress import tracked
 from mcnet.workflows.summary import write_summary
 
-Extra = Literal["probabilities", "slicer", "dicom-seg", "stl"]
+Extra = Literal["slicer", "dicom-seg", "stl"]
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def predict(
     for extra in set(also) - set(get_args(Extra)):
         raise unknown("output", extra, get_args(Extra))
     reading, folder, ranks = take(ReadOptions, options), Path(output), Ranks.join(device)
-    how = take(PredictOptions, options | {"probabilities": "probabilities" in also}, last=True)
+    how = take(PredictOptions, options, last=True)
     model = model if isinstance(model, Model) else load(model, str(ranks.device))
     findings = Findings()
     found = find_cases(Path(scans), findings, len(model.card.channels))[0]
@@ -89,7 +90,8 @@ def segment_cases(
     settings = json.loads(json.dumps(settings))
     with ranks.together():
         if (folder / "details").exists():
-            require_same(folder, read_json(folder / PREDICTION)["settings"], settings)
+            with errors.reading(folder / PREDICTION, "the record of a prediction"):
+                require_same(folder, read_json(folder / PREDICTION)["settings"], settings)
     with ranks.together():
         if ranks.first:
             write_json(folder / PREDICTION, {"classes": asdict(model.card.classes), "settings": settings})
@@ -118,9 +120,10 @@ def _kept(case: Case, scan: Volume, folder: Path) -> CaseResult | None:
     mask, details = folder / "masks" / f"{case.name}.nii.gz", folder / "details" / f"{case.name}.json"
     if not mask.exists():
         return None
-    if not details.exists() or (content := read_json(details))["scan"] != scan_identity(scan):
-        raise Refusal(f"{mask}: was not made from this scan as it now is. Move it away to have it made again.")
-    return rebuilt(CaseResult, content["result"])
+    with errors.reading(details, "the record of a case"):
+        if not details.exists() or (content := read_json(details))["scan"] != scan_identity(scan):
+            raise Refusal(f"{mask}: was not made from this scan as it now is. Move it away to have it made again.")
+        return rebuilt(CaseResult, content["result"])
 
 
 def _segment(

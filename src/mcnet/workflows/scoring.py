@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mcnet.cohort import Case
-from mcnet.imaging import ReadOptions, read_mask
+from mcnet.imaging import ReadOptions
 from mcnet.inference import Model
 from mcnet.workflows.evaluate import Evaluation, score_classes
 from mcnet.workflows.progress import tracked
@@ -24,10 +24,9 @@ class HeldOut:
 def score_model(model: Model, cases: Sequence[Case], reading: ReadOptions, **options: Any) -> HeldOut:
     classes, scores, volumes, confidence = model.card.classes, {}, {}, {}
     for case in tracked(cases, "Scoring"):
-        assert case.mask is not None
         scan = case.read(len(model.card.channels), reading)
         result = model.predict(scan, **options)
-        truth = classes.user_values(classes.indices(case.mask, read_mask(case.mask, scan.grid, reading)))
+        truth = classes.user_values(case.read_labels(classes, scan.grid, reading))
         by_value = score_classes(result.mask.voxels, truth, scan.grid, classes.values)
         scores[case.name] = {name: by_value[value] for value, name in classes.by_value.items()}
         each = scan.grid.voxel_ml or 1.0

@@ -6,7 +6,7 @@ from pathlib import Path
 from mcnet.cohort import Case
 from mcnet.errors import Refusal, note
 from mcnet.files import write_csv
-from mcnet.imaging import ReadOptions, Volume, read_mask
+from mcnet.imaging import Grid, ReadOptions, Volume, read_mask
 from mcnet.imaging.reading import read_file
 from mcnet.inference import Model
 from mcnet.report.page import Report, write_report
@@ -34,15 +34,19 @@ def write_summary(
     for result in results[:_WITH_VIEWER]:
         try:
             scan = by_name[result.name].read(len(card.channels), reading)
-            mask = read_mask(folder / "masks" / f"{result.name}.nii.gz", scan.grid, ReadOptions(mask_grid="adopt"))
+            mask = saved_mask(folder, result.name, scan.grid)
             doubt = read_file(folder / "uncertainty" / f"{result.name}.nii.gz")
-            viewers[result.name] = View.of(scan, [Volume(mask.values, scan.grid)], doubt, card.classes.values).packed()
+            viewers[result.name] = View.of(scan, [mask], doubt, card.classes.values).packed()
         except Refusal as refusal:
             note(f"The report has no viewer for {result.name}. {refusal}")
     plan = describe_plan(card.plan, card.classes.names)
     write_report(
         folder / "report.html", Report(card.classes.names, card.training, plan, results, failures, viewers, run)
     )
+
+
+def saved_mask(folder: Path, name: str, grid: Grid) -> Volume:
+    return Volume(read_mask(folder / "masks" / f"{name}.nii.gz", grid, ReadOptions()).values, grid)
 
 
 def write_volumes(path: Path, results: Sequence[CaseResult]) -> None:

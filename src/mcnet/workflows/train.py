@@ -1,15 +1,16 @@
 """mcnet train: check the cohort, learn from it, measure what can be measured, and segment its bare scans."""
 
 import json
+import os
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from mcnet.cohort import Cohort
-from mcnet.errors import Refusal, note
+from mcnet.errors import Refusal, listing, note
 from mcnet.files import AnyPath, read_json, read_text, visible, write_json
-from mcnet.imaging import ReadOptions, Volume, read_mask
+from mcnet.imaging import ReadOptions
 from mcnet.imaging.exports import write_slicer
 from mcnet.inference import Model, PredictOptions, load
 from mcnet.inference.card import CARD
@@ -23,7 +24,7 @@ from mcnet.workflows.folders import locked, require_empty, require_same, take
 from mcnet.workflows.predict import segment_cases
 from mcnet.workflows.progress import say
 from mcnet.workflows.suggestion import suggest
-from mcnet.workflows.summary import write_summary
+from mcnet.workflows.summary import saved_mask, write_summary
 from mcnet.workflows.validation import cross_validate, held_out_accuracy, make_folds
 
 CASES, ACCURACY = "cases.json", "accuracy.json"
@@ -55,9 +56,11 @@ def train(
     earlier = None if start_from is None else load(start_from, "cpu")
     job = Job(chosen, how.on(ranks.device), recipe, seed, ranks, earlier, None if cache is None else Path(cache))
     _require_free(folder, resume)
-    extra = [unlabelled] if isinstance(unlabelled, str | Path) else unlabelled
-    cohort = sound_cohort(Path(data), reading, labelled, extra, ranks.first)  # type: ignore[arg-type]
+    extra = [unlabelled] if isinstance(unlabelled, str | os.PathLike) else unlabelled
+    cohort = sound_cohort(Path(data), reading, labelled, extra, ranks.first)
     job = job.suited_to(cohort)
+    if start_from is not None:
+        _require_unseen(Path(start_from), cohort)
     splits = [] if folds is None else make_folds(cohort, folds, seed)
     overview = describe_cohort(cohort) | describe_plan(job.plan(cohort)[0], cohort.classes.names)
     with locked(folder, ranks.first):
@@ -68,10 +71,27 @@ def train(
         if (folder / CARD).exists() and not (folder / RESUME).exists():
             note(f"{folder} is already finished.")
             return load(folder, str(ranks.device))
-        accuracy = [cross_validate(splits, job, folder / RESUME)] if splits else []
+        # An earlier model has seen the folds' masks, so each fold starts from nothing.
+        accuracy = [cross_validate(splits, replace(job, earlier=None), folder / RESUME)] if splits else []
         model = fit_model(cohort, job, folder)
         _finish(folder, model, cohort, accuracy, ranks, predict)
     return model
+
+
+def _require_unseen(earlier: Path, cohort: Cohort) -> None:
+    """Only a whole run folder says what its model was trained on."""
+    if (earlier / CASES).exists():
+        cases = _read_cases(earlier)
+        if seen := [case.name for case in cohort.scorable if case.name in cases["labelled"] + cases["unlabelled"]]:
+            raise Refusal(f"--from: that model was trained on {listing(seen)}, which are held out here. Leave it out.")
+
+
+def _read_cases(folder: Path) -> dict[str, Any]:
+    content = read_json(folder / CASES)
+    kinds = {"labelled": list, "unlabelled": list, "identity": dict}
+    if not (isinstance(content, dict) and all(isinstance(content.get(key), kind) for key, kind in kinds.items())):
+        raise Refusal(f"{folder / CASES}: is damaged. Restore it, or use a new folder.")
+    return content
 
 
 def _has_work(folder: Path) -> bool:
@@ -100,10 +120,7 @@ def _begin(folder: Path, cohort: Cohort, job: Job, folds: int, resume: bool) -> 
         mask = cohort.masks[case.name].identity if case.mask else ""
         identity[f"case {case.name}"] = cohort.scans[case.name].identity + mask
     if _has_work(folder):
-        then = read_json(folder / CASES)
-        if not isinstance(then, dict) or not isinstance(then.get("identity"), dict):
-            raise Refusal(f"{folder / CASES}: is damaged. Restore it, or use a new folder.")
-        require_same(folder, then["identity"], identity)
+        require_same(folder, _read_cases(folder)["identity"], identity)
         return
     if resume:
         note(f"{folder} has no checkpoint yet, so training starts afresh.")
@@ -131,9 +148,7 @@ def _finish(folder: Path, model: Model, cohort: Cohort, accuracy: list[Accuracy]
     suggested = suggest(results)
     for name in suggested:
         if not (target := folder / "outline_next" / f"{name}.seg.nrrd").exists():
-            grid = cohort.scans[name].grid
-            mask = read_mask(folder / "masks" / f"{name}.nii.gz", grid, ReadOptions(mask_grid="adopt"))
-            write_slicer(target, Volume(mask.values, grid), cohort.classes.by_value)
+            write_slicer(target, saved_mask(folder, name, cohort.scans[name].grid), cohort.classes.by_value)
     log = [json.loads(line) for line in read_text(folder / LOG).splitlines()]
     write_summary(folder, model, bare, cohort.options, results, failures, RunSummary(log, accuracy, suggested))
     for name, cause in failures.items():
