@@ -12,7 +12,7 @@ from mcnet.methods.mean_teacher import TeacherMethod
 def feature_uncertainty(features: Tensor) -> Tensor:
     """For (pass, patch, channel, x, y, z): the mean absolute difference between passes of min-max scaled maps."""
     maps = features.float().flatten(3)
-    low, high = maps.aminmax(dim=3, keepdim=True)
+    low, high = maps.amin(3, keepdim=True), maps.amax(3, keepdim=True)
     scaled = (maps - low) / (high - low).clamp(min=1e-6)
     passes = len(maps)
     return (scaled[:, None] - scaled[None]).abs().mean() * passes / (passes - 1)
