@@ -105,7 +105,7 @@ def _grid(rows: list[Row], methods: Sequence[str | Method], counts: Sequence[int
 
 def _unfinished(jobs: dict[str, tuple[Cell, Job]], folder: Path, cohort_with: Callable[[int], Cohort]) -> list[str]:
     """The cells without a record, seed by seed and the most wanted methods first, in case time runs out."""
-    left = []
+    left: list[tuple[int, int, int, str]] = []
     for name, (cell, job) in jobs.items():
         path, cohort = folder / "records" / f"{name}.json", cohort_with(cell.labelled)
         if job.uses_unlabelled and not cohort.unlabelled:
