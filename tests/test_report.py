@@ -22,7 +22,7 @@ def test_folds_keep_each_patient_and_each_copy_on_one_side(tmp_path, caplog):
     nifti(root / "images/case6.nii.gz", clean(4)[0])
     rows = [
         f"images/case{n}.nii.gz,{f'labels/case{n}.nii.gz' if n < 5 else ''},{patient}"
-        for n, patient in enumerate("AABCDAE")
+        for n, patient in enumerate(["NA", "NA", "B", "C", "D", "NA", "E"])
     ]
     (root / "cases.csv").write_text("\n".join(["image,mask,patient", *rows]))
     folds = make_folds(mcnet.check(root).cohort, 9, 0)
@@ -122,3 +122,10 @@ def test_the_page_in_a_browser(tmp_path):
         assert changes(slices, viewer.get_by_label("Uncertainty").check)
         assert changes(surface, drag)
     assert trouble == []
+
+
+def test_held_out_scans_with_nothing_to_find_measure_no_accuracy(tmp_path):
+    root = plain_cohort(tmp_path / "data", 2, 0, labels={1: LABELS * 0})
+    (root / "test.list").write_text("case1")
+    mcnet.train(root, tmp_path / "run", steps=2, patch=(8, 16, 16), empty_masks="negative")
+    assert "Accuracy unmeasured" in (tmp_path / "run/report.html").read_text()

@@ -16,7 +16,7 @@ from mcnet.imaging.reading import stem
 
 _COLUMN_SYNONYMS = {"label": "mask", "scan": "image", "case_id": "case", "patient_id": "patient", "subject": "patient"}
 _COLUMNS = ("case", "mask", "patient", "split", "series")
-_NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-")
+_NO_VALUE = ("na", "n/a", "#n/a", "nan", "none", "null", "-")
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,9 @@ def read_case_table(path: Path) -> list[Case]:
     for line, row in rows:
         if any(row[len(columns) :]):
             raise Refusal(f"{path}, line {line}: has more cells than the header. Put quotes around cells with commas.")
-        cells = {name: cell for name, cell in zip(columns, row, strict=False) if cell.lower() not in _NO_VALUE}
+        # NA may be a patient's initials, and dropping it would let that patient's scans cross a split.
+        filled = ((name, cell) for name, cell in zip(columns, row, strict=False) if cell)
+        cells = {name: cell for name, cell in filled if name in ("case", "patient") or cell.lower() not in _NO_VALUE}
         split = cells.get("split", "train").lower()
         if split not in ("train", "test"):
             raise Refusal(f"{path}, line {line}: the split is {cells['split']!r}. Write train or test.")

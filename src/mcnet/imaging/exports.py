@@ -15,7 +15,7 @@ from mcnet.files import replacing, write_bytes
 from mcnet.imaging.dicom import series_frames
 from mcnet.imaging.volume import LPS_TO_RAS, Volume
 
-# Okabe and Ito's colours, which people with any kind of colour vision can tell apart.
+# After Okabe and Ito's palette for colour-blind readers, with a brighter green for dark scans.
 _PALETTE = ((86, 180, 233), (0, 200, 140), (240, 228, 66), (204, 121, 167), (0, 114, 178), (230, 159, 0))
 # Tags that DICOM-SEG must copy from its source, and that anonymisers often drop.
 _COPIED_TAGS = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "StudyID", "StudyDate", "StudyTime",

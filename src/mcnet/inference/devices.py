@@ -1,6 +1,7 @@
 """Choosing a device, and what it can do."""
 
 import re
+from contextlib import AbstractContextManager
 
 import torch
 
@@ -33,6 +34,11 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def own_random_state(device: torch.device) -> AbstractContextManager[None]:
+    """Whatever is seeded or drawn inside the block, the caller's generators are left as they were."""
+    return torch.random.fork_rng([device] if device.type == "cuda" else [])
 
 
 def memory_budget(device: torch.device, gigabytes: float | None) -> float:

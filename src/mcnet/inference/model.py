@@ -16,7 +16,7 @@ from mcnet.files import AnyPath
 from mcnet.imaging import Volume, read_volume
 from mcnet.imaging.resampling import resample_slabs
 from mcnet.inference.card import Card, checksum, read_model
-from mcnet.inference.devices import choose_device, has_fast_bfloat16, memory_budget
+from mcnet.inference.devices import choose_device, has_fast_bfloat16, memory_budget, own_random_state
 from mcnet.inference.review import UNLIKE, Confidence, class_flags
 from mcnet.inference.uncertainty import answer_window, with_dropout
 from mcnet.inference.windows import Windows, auto_windows, averaged_slabs, paper_windows
@@ -117,7 +117,7 @@ class Model:
         confidence = Confidence(len(classes.values))
         slabs = self._slabs(scan, options, budget, confidence)
         # Dropout draws follow a fixed seed, and leave the caller's random state alone.
-        with torch.inference_mode(), torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+        with torch.inference_mode(), own_random_state(self.device):
             if options.uncertainty == "dropout":
                 torch.manual_seed(0)
             for rows, slab in resample_slabs(slabs, plan.shape(grid), shape):

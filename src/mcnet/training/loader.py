@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mcnet.cohort import Plan
-from mcnet.inference.devices import memory_budget
+from mcnet.inference.devices import memory_budget, own_random_state
 from mcnet.inference.uncertainty import answer_window
 from mcnet.inference.windows import auto_windows, averaged_slabs
 from mcnet.methods import Batch, Clock, Method, Nets
@@ -89,7 +89,7 @@ class Loader:
             if not self.store.resident:
                 self._extras.clear()
             # Whenever this happens to be computed, the step's own random draws stay the same.
-            with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            with own_random_state(self.device):
                 self._extras[scan] = self.method.scan_extras(nets, self.store.block(scan)[:-1].to(self.device).float())
         return self._extras[scan]
 

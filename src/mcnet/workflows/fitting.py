@@ -8,13 +8,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from mcnet.cohort import Cohort, Plan, make_plan
 from mcnet.errors import Refusal, listing, note
 from mcnet.inference import Model, load
 from mcnet.inference.card import CARD, Card, write_model
-from mcnet.inference.devices import describe, memory_budget
+from mcnet.inference.devices import describe, memory_budget, own_random_state
 from mcnet.methods import Method
 from mcnet.methods.supervised import Supervised
 from mcnet.networks import NetworkSpec
@@ -97,7 +95,7 @@ def fit_model(cohort: Cohort, job: Job, folder: Path, title: str = "Training") -
         return load(folder, str(job.ranks.device))
     plan, spec = job.plan(cohort)
     ranks, device = job.ranks, describe(job.ranks.device)
-    with torch.random.fork_rng([ranks.device] if ranks.device.type == "cuda" else []):
+    with own_random_state(ranks.device):
         trainer = job.trainer(cohort, plan, spec, job.cache or folder / RESUME / "cache")
         with progress(f"{title} ({device})", ranks.first) as update, closing(trainer.loader):
             fit(trainer, Checkpoints(folder / RESUME), folder / LOG, lambda done, losses: update(done, _shown(losses)))

@@ -139,7 +139,7 @@ def _finish(folder: Path, model: Model, cohort: Cohort, accuracy: list[Accuracy]
         results, failures = predicted.results, predicted.failures
     if not ranks.first:
         return
-    if predict and cohort.scorable:
+    if predict and any(cohort.masks[case.name].structures for case in cohort.scorable):
         accuracy.append(held_out_accuracy(model, cohort))
     if accuracy:
         write_json(folder / ACCURACY, [asdict(measured) for measured in accuracy])

@@ -70,6 +70,7 @@ def cross_validate(folds: list[tuple[Cohort, list[Case]]], job: Job, folder: Pat
 
 
 def held_out_accuracy(model: Model, cohort: Cohort) -> Accuracy:
+    """At least one held-out mask must hold a structure, or Dice is undefined."""
     group = {case.name: case.patient.casefold() or case.name for case in cohort.scorable}
     return _accuracy("the data set's held-out scans", score_model(model, cohort.scorable, cohort.options), group, None)
 
@@ -92,4 +93,4 @@ def _accuracy(basis: str, ours: HeldOut, group: dict[str, str], supervised: Held
         other = supervised.evaluation.case_dice()
         gain = bootstrap_mean(by_patient({name: own[name] - other[name] for name in own if name in other}))
     unit = "mL" if ours.evaluation.unit == "mm" else "voxels"
-    return Accuracy(basis, own, bootstrap_mean(by_patient(own) or [1.0]), tuple(classes), unit, gain)
+    return Accuracy(basis, own, bootstrap_mean(by_patient(own)), tuple(classes), unit, gain)
