@@ -1,6 +1,6 @@
 """One step of a phase: each update's forward pass, backward pass and optimiser step, with no wait for the device."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,9 +9,10 @@ from torch.nn.utils import get_total_norm
 
 from mcnet.errors import note
 from mcnet.inference.devices import has_fast_bfloat16
-from mcnet.methods import Batch, Losses, Nets, Optimiser, Phase
+from mcnet.methods import Batch, Losses, Nets, Optimiser, Phase, Update
 from mcnet.training.ranks import Ranks
 from mcnet.training.recipe import Recipe
+from mcnet.training.replay import Replay
 from mcnet.training.schedule import rate_factor
 
 
@@ -27,63 +28,74 @@ def make_optimiser(settings: Optimiser, parameters: list[Tensor]) -> torch.optim
     return optimiser
 
 
-class Stepper:
-    def __init__(self, phase: Phase, nets: Nets, recipe: Recipe, ranks: Ranks) -> None:
-        self.phase, self.nets, self.recipe, self.ranks = phase, nets, recipe, ranks
-        self._halved = has_fast_bfloat16(ranks.device) if recipe.precision == "auto" else recipe.precision == "bfloat16"
-        self.optimisers = [
-            make_optimiser(
-                update.optimiser or recipe.optimiser_settings(),
-                [parameter for name in update.trains for parameter in getattr(nets, name).parameters()],
-            )
-            for update in phase.updates
-        ]
-        self._losses: list[Callable[[Nets, Batch], Losses]] = [update.losses for update in phase.updates]
+class _Gradients:
+    """An update's loss terms, and the gradient of their sum for each parameter."""
+
+    def __init__(self, update: Update, nets: Nets, recipe: Recipe, device: torch.device) -> None:
+        self._update, self._nets, self._device = update, nets, device
+        self.parameters = [parameter for name in update.trains for parameter in getattr(nets, name).parameters()]
+        self._halved = has_fast_bfloat16(device) if recipe.precision == "auto" else recipe.precision == "bfloat16"
         self._on_trial = bool(recipe.compile)
+        self._losses = torch.compile(update.losses, dynamic=False) if recipe.compile else update.losses
+
+    def __call__(self, batch: Batch) -> tuple[Losses, Sequence[Tensor | None]]:
+        try:
+            with torch.autocast(self._device.type, torch.bfloat16, self._halved):
+                terms = self._losses(self._nets, batch)
+            total = torch.stack([term for name, term in terms.items() if name[0] != "_"]).sum()
+            found = torch.autograd.grad(total, self.parameters, allow_unused=True)
+        except RuntimeError as error:
+            if not self._on_trial or isinstance(error, torch.OutOfMemoryError):
+                raise
+            note(f"Compilation failed ({type(error).__name__}); training goes on without it, more slowly.")
+            self._losses, self._on_trial = self._update.losses, False
+            return self(batch)
+        self._on_trial = False
+        # A fused optimiser takes each gradient in the layout of its parameter.
+        gradients = [
+            own if own is None or own.stride() == parameter.stride() else torch.empty_like(parameter).copy_(own)
+            for parameter, own in zip(self.parameters, found, strict=True)
+        ]
+        return {name: term.detach() for name, term in terms.items()}, gradients
+
+
+class Stepper:
+    def __init__(self, phase: Phase, nets: Nets, recipe: Recipe, ranks: Ranks, replayable: bool) -> None:
+        self.phase, self.nets, self.recipe, self.ranks = phase, nets, recipe, ranks
         if recipe.compile:
             torch.compiler.reset()
-            mode = "reduce-overhead" if ranks.device.type == "cuda" else None
-            self._losses = [torch.compile(losses, mode=mode, dynamic=False) for losses in self._losses]
+        passes = [_Gradients(update, nets, recipe, ranks.device) for update in phase.updates]
+        self.optimisers = [
+            make_optimiser(update.optimiser or recipe.optimiser_settings(), own.parameters)
+            for update, own in zip(phase.updates, passes, strict=True)
+        ]
+        replayed = replayable and ranks.device.type == "cuda"
+        self._passes = [Replay(own, ranks.device) if replayed else own for own in passes]
 
     def step(self, batch: Batch, progress: float) -> tuple[Losses, Tensor]:
         """The terms, and 1 if an update was skipped because its gradient was not finite, else 0."""
         rate = self.recipe.learning_rate * (1 if self.phase.constant_rate else rate_factor(self.recipe, progress))
         logged: Losses = {}
         skipped = []
-        for number, (update, optimiser) in enumerate(zip(self.phase.updates, self.optimisers, strict=True)):
+        for update, run, optimiser in zip(self.phase.updates, self._passes, self.optimisers, strict=True):
             for name, network in self.nets.named_children():
                 if network.training == (name in update.evaluates):
                     network.train(name not in update.evaluates)
             group = optimiser.param_groups[0]
             if update.optimiser is None:
                 group["lr"] = rate
-            logged |= self._gradients(number, batch, group["params"])
-            gradients = [parameter.grad for parameter in group["params"] if parameter.grad is not None]
+            terms, found = run(batch)
+            logged |= {name: term.clone() for name, term in terms.items()}
+            for parameter, gradient in zip(group["params"], found, strict=True):
+                parameter.grad = gradient
+            gradients = [gradient for gradient in found if gradient is not None]
             self.ranks.average(gradients)
             skipped.append(1 - get_total_norm(gradients).isfinite().float())
             # A fused optimiser reads this on the device, and leaves the weights alone if it is set.
             optimiser.found_inf = skipped[-1]  # type: ignore[attr-defined]
             optimiser.step()
             optimiser.zero_grad()
-        self._on_trial = False
         return logged, torch.stack(skipped).amax()
-
-    def _gradients(self, number: int, batch: Batch, parameters: list[Tensor]) -> Losses:
-        try:
-            if self.recipe.compile:
-                torch.compiler.cudagraph_mark_step_begin()
-            with torch.autocast(self.ranks.device.type, torch.bfloat16, self._halved):
-                terms = self._losses[number](self.nets, batch)
-            torch.stack([term for name, term in terms.items() if name[0] != "_"]).sum().backward(inputs=parameters)
-        except RuntimeError as error:
-            if not self._on_trial or isinstance(error, torch.OutOfMemoryError):
-                raise
-            note(f"Compilation failed ({type(error).__name__}); training goes on without it, more slowly.")
-            self._losses, self._on_trial = [update.losses for update in self.phase.updates], False
-            self.optimisers[number].zero_grad()
-            return self._gradients(number, batch, parameters)
-        # A CUDA graph overwrites its outputs when it is next replayed.
-        return {name: term.detach().clone() for name, term in terms.items()}
 
     def state_dict(self) -> list[dict[str, Any]]:
         return [optimiser.state_dict() for optimiser in self.optimisers]

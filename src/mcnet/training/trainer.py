@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mcnet.cohort import Plan
 from mcnet.errors import Refusal
-from mcnet.methods import Losses, Method, Setup, follow, frozen_copy
+from mcnet.methods import METHODS, Losses, Method, Setup, follow, frozen_copy
 from mcnet.networks import NetworkSpec, VNet
 from mcnet.training.loader import Loader
 from mcnet.training.ranks import Ranks
@@ -137,10 +137,15 @@ class Trainer:
             if begin := self.phases[index].begin:
                 with torch.no_grad():
                     begin(self.nets)
-            self._stepper = Stepper(self.phases[index], self.nets, self.recipe, self.ranks)
+            self._stepper = self._new_stepper()
         length = edges[index + 1] - edges[index]
         progress = min(max(self.progress - edges[index], 0) / length, 1)
         return progress, progress + (1 / self.recipe.steps / length if self.recipe.steps else 0)
+
+    def _new_stepper(self) -> Stepper:
+        # A user's own method may keep state in Python, which a recording of its kernels would silently freeze.
+        replayable = type(self.method) in METHODS.values()
+        return Stepper(self.phases[self.position.phase], self.nets, self.recipe, self.ranks, replayable)
 
     def _reseed(self) -> None:
         """Each step's random draws follow from its number, so a resumed run needs no saved generator."""
@@ -164,7 +169,7 @@ class Trainer:
         self.nets.load_state_dict(state["nets"])
         if self.average is not None:
             self.average.load_state_dict(state["average"])
-        self._stepper = Stepper(self.phases[self.position.phase], self.nets, self.recipe, self.ranks)
+        self._stepper = self._new_stepper()
         self._stepper.load_state_dict(state["optimisers"])
         self.loader.load_state_dict(state["loader"])
         self._keep_statistics(sound=True)

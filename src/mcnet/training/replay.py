@@ -1,0 +1,44 @@
+"""Recording a function's GPU kernels once as a CUDA graph, which then costs the host one launch."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+T = TypeVar("T")
+_WARM_UPS = 2
+"""Compilation and cuDNN's search for kernels wait for the device, which a recording must not."""
+
+
+class Replay(Generic[T]):
+    """`work` takes tensors of fixed shapes and must launch the same kernels each time.
+
+    Each call overwrites the tensors that the last one returned.
+    """
+
+    def __init__(self, work: Callable[..., T], device: torch.device) -> None:
+        self._work, self._device, self._calls = work, device, 0
+        self._stream = torch.cuda.Stream(device)
+        self._recording: tuple[torch.cuda.CUDAGraph, Any, T] | None = None
+
+    def __call__(self, *inputs: Any) -> T:
+        self._calls += 1
+        if self._calls <= _WARM_UPS:
+            return self._warm_up(inputs)
+        if self._recording is None:
+            graph, held = torch.cuda.CUDAGraph(), tree_map(torch.clone, inputs)
+            # Thread-local, because other threads read scans ahead and watch over the ranks.
+            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+                self._recording = graph, held, self._work(*held)
+        graph, held, outputs = self._recording
+        torch._foreach_copy_(tree_leaves(held), tree_leaves(inputs))
+        graph.replay()
+        return outputs
+
+    def _warm_up(self, inputs: tuple[Any, ...]) -> T:
+        torch.cuda.synchronize(self._device)
+        with torch.cuda.stream(self._stream):
+            outputs = self._work(*inputs)
+        torch.cuda.synchronize(self._device)
+        return outputs
