@@ -10,6 +10,7 @@ from scipy import ndimage
 
 import mcnet
 from mcnet.metrics import score
+from mcnet.metrics.pieces import in_several_pieces, largest_piece
 from mcnet.metrics.statistics import bootstrap_mean, limits_of_agreement
 
 SPACING = (0.8, 1.1, 2.5)
@@ -106,3 +107,13 @@ def test_named_truth_is_matched_by_name(tmp_path):
     for name in "ab":
         nifti(tmp_path / f"out/{name}.nii", LABELS)
     assert mcnet.evaluate(tmp_path / "out", tmp_path / "truth").mean["dice"] == 1
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_pieces_equal_scipys(seed):
+    rng = np.random.default_rng(seed)
+    mask = rng.random(rng.integers(1, 14, 3)) < rng.choice([0, 0.03, 0.1, 0.2, 0.6, 1])
+    numbered = ndimage.label(mask, np.ones((3, 3, 3)))[0]
+    sizes = np.bincount(numbered[mask], minlength=1)
+    assert np.array_equal(largest_piece(mask), mask & (numbered == sizes.argmax()))
+    assert in_several_pieces(mask) == (sizes.max() < 0.98 * mask.sum())

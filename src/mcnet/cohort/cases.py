@@ -74,6 +74,8 @@ class Classes:
         return index
 
     def user_values(self, indices: np.ndarray) -> np.ndarray:
+        if self.values == tuple(range(1, len(self.values) + 1)):
+            return indices.astype(np.uint8, copy=False)
         return np.array([0, *self.values], np.min_scalar_type(max(self.values)))[indices]
 
 

@@ -49,7 +49,10 @@ class MaskFacts:
 
 def intensity_quantiles(scan: Volume) -> np.ndarray:
     step = max(1, round((math.prod(scan.grid.shape) / _SAMPLE) ** (1 / 3)))
-    return np.array([np.percentile(channel[::step, ::step, ::step], QUANTILES) for channel in scan.channels])
+    # One full sort is several times faster than the partial sorts of np.percentile.
+    samples = np.array([np.sort(channel[::step, ::step, ::step], None) for channel in scan.channels])
+    weight, below = np.modf(np.divide(QUANTILES, 100) * (samples.shape[1] - 1))
+    return (1 - weight) * samples[:, below.astype(int)] + weight * samples[:, np.ceil(below + weight).astype(int)]
 
 
 def fingerprint(voxels: np.ndarray) -> str:

@@ -3,10 +3,14 @@
 Each axis is a small matrix product, which is far faster than a general 3D interpolation and smooths before it shrinks.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
+Array = Any
 _SLAB_VALUES = 2**24
 
 
@@ -20,21 +24,26 @@ def _weights(source: int, target: int) -> np.ndarray:
 
 
 def resample_slabs(
-    slabs: Iterable[np.ndarray], source: Sequence[int], target: Sequence[int]
-) -> Iterator[tuple[slice, np.ndarray]]:
-    """Take consecutive (channels, rows, y, z) slabs of a volume; yield rows of the result as soon as they are known."""
-    along_x, along_y, along_z = map(_weights, source, target)
-    lowest = (along_x > 0).argmax(1)
-    highest = source[0] - (along_x[:, ::-1] > 0).argmax(1)
+    slabs: Iterable[Array], source: Sequence[int], target: Sequence[int], library: ModuleType = np
+) -> Iterator[tuple[slice, Array]]:
+    """Take consecutive (channels, rows, y, z) slabs of a volume; yield rows of the result as soon as they are known.
+
+    The slabs are float32 arrays of `library`, which may be any with NumPy's functions, and stay on their device.
+    """
+    weights = list(map(_weights, source, target))
+    lowest = (weights[0] > 0).argmax(1).tolist()
+    highest = (source[0] - (weights[0][:, ::-1] > 0).argmax(1)).tolist()
     held, held_from, done = None, 0, 0
     for slab in slabs:
-        held = slab if held is None or not held.shape[1] else np.concatenate([held, slab], 1)
-        ready = int(np.searchsorted(highest, held_from + held.shape[1], "right"))
+        if held is None:
+            along_x, along_y, along_z = (library.asarray(axis, device=slab.device) for axis in weights)
+        held = slab if held is None or not held.shape[1] else library.concat([held, slab], axis=1)
+        ready = bisect_right(highest, held_from + held.shape[1])
         rows = max(1, _SLAB_VALUES // (len(held) * max(source[1] * source[2], target[1] * target[2])))
         for start in range(done, ready, rows):
             stop = min(start + rows, ready)
             low, high = lowest[start], highest[stop - 1]
-            part = np.ascontiguousarray(held[:, low - held_from : high - held_from], np.float32)
+            part = held[:, low - held_from : high - held_from]
             if source[0] != target[0]:
                 flat = along_x[start:stop, low:high] @ part.reshape(len(part), high - low, -1)
                 part = flat.reshape(len(part), stop - start, *source[1:])
@@ -45,12 +54,18 @@ def resample_slabs(
             yield slice(start, stop), part
         done = ready
         if done < target[0]:
-            held, held_from = held[:, lowest[done] - held_from :].copy(), lowest[done]
+            held, held_from = library.asarray(held[:, lowest[done] - held_from :], copy=True), lowest[done]
+
+
+def _slabs(voxels: np.ndarray, channels: int) -> Iterator[np.ndarray]:
+    rows = max(1, _SLAB_VALUES // (channels * voxels[0].size))
+    return (voxels[None, row : row + rows] for row in range(0, len(voxels), rows))
 
 
 def resample(voxels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     result = np.empty(shape, np.float32)
-    for rows, part in resample_slabs([voxels[None]], voxels.shape, shape):
+    slabs = (np.ascontiguousarray(slab, np.float32) for slab in _slabs(voxels, 1))
+    for rows, part in resample_slabs(slabs, voxels.shape, shape):
         result[rows] = part[0]
     return result
 
@@ -60,8 +75,7 @@ def resample_labels(labels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     if labels.shape == tuple(shape):
         return np.ascontiguousarray(labels)
     present = np.flatnonzero(np.bincount(labels.ravel("K"))).astype(labels.dtype)
-    rows = max(1, _SLAB_VALUES // (len(present) * labels[0].size))
-    one_hot = (labels[None, row : row + rows] == present[:, None, None, None] for row in range(0, len(labels), rows))
+    one_hot = ((slab == present[:, None, None, None]).astype(np.float32, "C") for slab in _slabs(labels, len(present)))
     result = np.empty(shape, labels.dtype)
     for done, shares in resample_slabs(one_hot, labels.shape, shape):
         # Halving makes exact ties common; giving them all to the background would shrink every structure.

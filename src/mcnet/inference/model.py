@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from mcnet.errors import Refusal, note
 from mcnet.files import AnyPath
@@ -18,9 +18,9 @@ from mcnet.imaging.resampling import resample_slabs
 from mcnet.inference.card import Card, checksum, read_model
 from mcnet.inference.devices import choose_device, has_fast_bfloat16, memory_budget, own_random_state
 from mcnet.inference.review import UNLIKE, Confidence, class_flags
-from mcnet.inference.uncertainty import answer_window, with_dropout
+from mcnet.inference.uncertainty import answer_window, likeliest, with_dropout
 from mcnet.inference.windows import Windows, auto_windows, averaged_slabs, paper_windows
-from mcnet.metrics.pieces import largest_piece
+from mcnet.metrics.pieces import without_islands
 from mcnet.networks import VNet
 
 
@@ -120,13 +120,13 @@ class Model:
         with torch.inference_mode(), own_random_state(self.device):
             if options.uncertainty == "dropout":
                 torch.manual_seed(0)
-            for rows, slab in resample_slabs(slabs, plan.shape(grid), shape):
-                indices[rows] = _likeliest(slab[:-1])
+            for rows, slab in resample_slabs(slabs, plan.shape(grid), shape, torch):
+                torch.from_numpy(indices[rows]).copy_(likeliest(slab[:-1]))
                 # Finer steps than this mean nothing, and would make the saved map many times larger.
-                doubt[rows] = np.round(slab[-1].clip(0, 1) * 1024) / 1024
+                torch.from_numpy(doubt[rows]).copy_(slab[-1].clip(0, 1).mul_(1024).round_().div_(1024))
                 if kept is not None:
-                    kept[:, rows] = slab[:-1]
-        cleaned = _cleaned(indices, self.card.testing.keep_largest if options.postprocess else ())
+                    kept[:, rows] = slab[:-1].cpu().numpy()
+        cleaned = without_islands(indices, self.card.testing.keep_largest if options.postprocess else ())
         unlike = plan.unlike(scan)
         flags = class_flags(cleaned, indices, grid, plan, classes)
         kept_share = int(np.count_nonzero(cleaned)) / max(int(np.count_nonzero(indices)), 1)
@@ -140,9 +140,7 @@ class Model:
             confidence=0.0 if unlike else confidence.value(kept_share),
         )
 
-    def _slabs(
-        self, scan: Volume, options: PredictOptions, budget: float, confidence: Confidence
-    ) -> Iterator[np.ndarray]:
+    def _slabs(self, scan: Volume, options: PredictOptions, budget: float, confidence: Confidence) -> Iterator[Tensor]:
         network, decoders = self._decoders(options)
         sampler = with_dropout(network) if options.uncertainty == "dropout" else None
         answer = partial(
@@ -155,7 +153,7 @@ class Model:
         image = torch.from_numpy(self.card.plan.prepare(scan))
         for slab in averaged_slabs(image, windows, answer_quickly, self.device):
             confidence.add(slab)
-            yield slab.cpu().numpy()
+            yield slab
 
     def _decoders(self, options: PredictOptions) -> tuple[VNet, tuple[int, ...]]:
         if options.decoder is None:
@@ -173,23 +171,6 @@ class Model:
             return auto_windows(shape, card.plan.patch, card.network, budget)
         windows = paper_windows(shape, card.plan.patch, card.testing.stride, card.network, budget)
         return windows if self.device.type == "cuda" else replace(windows, batch=1)
-
-
-def _likeliest(probabilities: np.ndarray) -> np.ndarray:
-    """argmax over the first axis, which NumPy's own does several times slower."""
-    best, indices = probabilities[0].copy(), np.zeros(probabilities.shape[1:], np.uint8)
-    for index, values in enumerate(probabilities[1:], 1):
-        np.putmask(indices, values > best, index)
-        np.maximum(best, values, out=best)
-    return indices
-
-
-def _cleaned(indices: np.ndarray, keep_largest: Sequence[int]) -> np.ndarray:
-    cleaned = indices.copy()
-    for index in keep_largest:
-        region = cleaned == index if index else cleaned > 0
-        cleaned[region & ~largest_piece(region)] = 0
-    return cleaned
 
 
 def load(folder: AnyPath, device: str | None = None) -> Model:

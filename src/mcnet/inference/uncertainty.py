@@ -14,6 +14,15 @@ _PROBE_DROPOUT = 0.1
 """The rate for a network trained without dropout, which the paper's 0.5 would wreck."""
 
 
+def likeliest(probabilities: Tensor) -> Tensor:
+    """argmax over the first axis as uint8, which torch's own does many times slower on a CPU."""
+    best, indices = probabilities[0], torch.zeros_like(probabilities[0], dtype=torch.uint8)
+    for index, values in enumerate(probabilities[1:], 1):
+        indices = torch.maximum(indices, (values > best).byte() * index)
+        best = torch.maximum(best, values)
+    return indices
+
+
 def normalised_entropy(probabilities: Tensor) -> Tensor:
     return torch.special.entr(probabilities).sum(1, keepdim=True) / math.log(probabilities.shape[1])
 

@@ -13,6 +13,8 @@ from mcnet.errors import Refusal
 from mcnet.inference.devices import GIB
 from mcnet.networks import NetworkSpec
 
+_SLAB_VALUES = 2**24
+
 
 @dataclass(frozen=True)
 class Windows:
@@ -104,10 +106,9 @@ def averaged_slabs(
         assert sums is not None
         finished = following - x
         rows = range(max(-low, 0), min(finished, shape[0] - low))
-        for start in rows[::16]:
-            yield sums[:, start : min(start + 16, rows.stop), before[1] :, before[2] :][
-                ..., : shape[1], : shape[2]
-            ].clone()
+        inner, step = sums[:, :, before[1] :, before[2] :], max(1, _SLAB_VALUES // sums[:, 0].numel())
+        for start in rows[::step]:
+            yield inner[:, start : min(start + step, rows.stop), : shape[1], : shape[2]].clone()
         for channel in sums:
             channel[: depth - finished] = channel[finished:].clone()
             channel[depth - finished :] = 0
