@@ -37,12 +37,14 @@ def trainer_for(cohort, method, recipe="auto", **flags):
 
 def last_phase(trainer):
     phase = trainer.phases[-1]
+    trainer.loader.draft_with(phase.drafted_by and trainer.nets.teacher, 0)
     return phase, trainer.loader.batch(trainer.nets, 0, phase.patches, [1.0] * 4)
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_method_learns_held_out_phantoms(name, phantoms, cohort, tmp_path):
     own = {"ua-mt": {"passes": 2}, "duwm": {"passes": 2}, "bcp": {"steps": 220, "pretraining_share": 0.7}}
+    own["mcnet-st"] = {"rounds": 1}
     flags = {"steps": 100} | own.get(name, {})
     model = mcnet.train(
         phantoms, tmp_path, method=name, learning_rate=0.02, precision="float32", predict=False, **flags

@@ -141,13 +141,13 @@ def test_the_tutorial_and_the_python_reference_run(tmp_path, monkeypatch, run):
     (tmp_path / "scan.nii.gz").write_bytes(next((tmp_path / "new_scans").iterdir()).read_bytes())
     on = Recipe.on
     monkeypatch.setattr(
-        Recipe, "on", lambda self, device: mcnet.training.recipe.replace(on(self, device), steps=3, minutes=None)
+        Recipe, "on", lambda *given: mcnet.training.recipe.replace(on(*given), steps=3, minutes=None)
     )
     for command in commands(ROOT / "docs/tutorial.md"):
         assert run(*command).status == 0, command
     for block in blocks(ROOT / "docs/reference.md", "python"):
         exec(block, {})
-    assert json.loads((tmp_path / "run/model.json").read_text())["format"] == 1
+    assert json.loads((tmp_path / "run/model.json").read_text())["format"] == 2
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

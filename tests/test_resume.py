@@ -48,7 +48,8 @@ def weights(data, folder, **options):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_r1_a_resumed_run_equals_an_unbroken_one(method, phantoms, tmp_path, caplog):
-    options = {"method": method, "patch": (8, 8, 16)} | ({"longest_turn": 2} if method == "ad-mt" else {})
+    options = {"method": method, "patch": (8, 8, 16)}
+    options |= {"ad-mt": {"longest_turn": 2}, "mcnet-st": {"rounds": 2}}.get(method, {})
     stopped(phantoms, tmp_path / "broken", 1, **options)
     stopped(phantoms, tmp_path / "broken", 5, signal.SIGTERM, **options)
     assert "starts afresh" in caplog.text
@@ -59,7 +60,7 @@ def test_r1_a_resumed_run_equals_an_unbroken_one(method, phantoms, tmp_path, cap
 
 
 def test_r1_predicted_foreground_resumes_too(phantoms, tmp_path):
-    options = {"patch": (8, 8, 8), "steps": 70, "memory_gb": 1e-6}
+    options = {"method": "mcnet", "patch": (8, 8, 8), "steps": 70, "memory_gb": 1e-6}
     stopped(phantoms, tmp_path / "broken", 54, **options)
     assert weights(phantoms, tmp_path / "broken", **options) == weights(phantoms, tmp_path / "whole", **options)
 

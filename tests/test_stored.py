@@ -1,15 +1,30 @@
 """Files of each released format, made from phantoms. Later releases must open them unchanged."""
 
+import json
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from test_methods import trainer_for
 
 import mcnet
 from mcnet.cohort.phantoms import phantom
+from mcnet.files import read_json, write_json
+from mcnet.report.records import read_record
 from mcnet.training.checkpoint import Checkpoints
 
 STORED = Path(__file__).parent / "stored" / "format-1"
+
+
+def unfinished(stored, phantoms, root):
+    """The stored run, with this machine's fingerprints of the phantoms, whose last bits may differ."""
+    mcnet.train(phantoms, root / "fresh", steps=1, predict=False)
+    cases = read_json(stored / "cases.json")
+    cases["identity"] |= {k: v for k, v in read_json(root / "fresh/cases.json")["identity"].items() if k[:5] == "case "}
+    write_json(root / "run/cases.json", cases)
+    (root / "run/resume").mkdir()
+    shutil.copy(stored / "latest.ckpt", root / "run/resume")
+    return root / "run"
 
 
 def test_a_model_of_format_1_still_segments():
@@ -19,14 +34,22 @@ def test_a_model_of_format_1_still_segments():
     assert (result.mask.voxels == truth.voxels)[truth.voxels > 0].mean() > 0.5
 
 
-def test_resume_state_of_format_1_still_trains(phantoms):
-    trainer = trainer_for(mcnet.check(phantoms).cohort, "mcnet", steps=400, width=2, learning_rate=0.02)
-    trainer.load_state_dict(Checkpoints(STORED).load()["trainer"])
-    trainer.step()
-    assert trainer.position.step == 301
-    assert trainer.settle()["dice"] < 1.2  # Untrained, it is 1.8.
+def test_an_unfinished_run_of_format_1_goes_on_with_the_settings_it_began_with(phantoms, tmp_path):
+    command = {"steps": 400, "width": 2, "learning_rate": 0.02, "precision": "float32", "predict": False}
+    model = mcnet.train(phantoms, unfinished(STORED, phantoms, tmp_path), resume=True, **command)
+    settings = model.card.training["settings"]
+    assert (settings["method"], settings["recipe"], settings["optimiser"]) == ("mcnet", "auto-0.1", "adamw")
+    log = [json.loads(line) for line in (tmp_path / "run/log.jsonl").read_text().splitlines()]
+    assert next(line["dice"] for line in log if line["step"] > 300) < 1.2  # Untrained, it is 1.8.
+    assert log[:100] == Checkpoints(STORED).load()["log"][:100]
 
 
 def test_a_record_of_format_1_still_makes_a_table(phantoms, tmp_path):
     line = mcnet.compare(phantoms, tmp_path, merge=[STORED / "record.json"], time_limit=0).tables[-1].lines[0]
     assert (line["method"], line["dice"]) == ("mcnet", pytest.approx(66.26, abs=0.01))
+
+
+def test_a_record_of_format_1_keeps_its_name_and_stays_apart_from_todays_auto():
+    cell = read_record(STORED / "record.json").cell
+    assert cell.name == "NAME"
+    assert replace(cell, protocol=replace(cell.protocol, edition=2)).name != cell.name

@@ -32,7 +32,7 @@ class Compare(DeviceCommand):
     study: Literal[1, 2, 3, 4] | None = None
     """A table of the paper: 1 comparison, 2 ablation, 3 each decoder, 4 Pancreas-CT."""
     recipe: str | None = None
-    """auto, paper, paper-pancreas or authors. Default: the study's, else auto."""
+    """auto, paper, paper-pancreas, authors or auto-0.1. Default: the study's, else auto."""
     cases: Path | None = None
     """Score these cases, whose masks must be hidden, and not the test split: for tuning."""
     time_limit: float | None = None

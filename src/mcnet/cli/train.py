@@ -12,7 +12,7 @@ from mcnet.cli.evaluate import score_table
 from mcnet.cli.parsing import DeviceCommand, Output, aligned, keywords, parse, peek, show
 from mcnet.errors import note
 from mcnet.imaging import ReadOptions
-from mcnet.methods import DEFAULT_METHOD, METHODS
+from mcnet.methods import METHODS
 from mcnet.training.settings import resolve
 from mcnet.workflows import check as checking
 from mcnet.workflows import demo as demonstration
@@ -38,7 +38,7 @@ class CohortCommand(DeviceCommand):
     unlabelled: tuple[Path, ...] = ()
     """Further folders of scans without masks."""
     recipe: str = "auto"
-    """auto, paper, paper-pancreas, or authors (paper, with the changes of the method's authors)."""
+    """auto, paper, paper-pancreas, authors (paper, with the changes of the method's authors), or auto-0.1."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +55,8 @@ class Train(CohortCommand):
 
     output: Output
     """The run's folder."""
-    method: str = DEFAULT_METHOD
-    """One of those listed above."""
+    method: str | None = None
+    """One of those listed above. Default: mcnet-st under the auto recipe, else mcnet."""
     seed: int = 0
     resume: bool = False
     """Continue the unfinished run in the folder."""
@@ -87,7 +87,7 @@ def demo(arguments: Sequence[str]) -> int:
 
 
 def check(arguments: Sequence[str]) -> int:
-    recipe = resolve(DEFAULT_METHOD, peek(arguments, "--recipe") or "auto", {})[1]
+    recipe = resolve(None, peek(arguments, "--recipe") or "auto", {})[1]
     options, given = parse("check", Check, arguments, reading=ReadOptions(), recipe=recipe)
     checked = checking.check(**keywords(options), **given)
     for text in checked.notes:
@@ -102,7 +102,7 @@ def check(arguments: Sequence[str]) -> int:
 
 
 def train(arguments: Sequence[str]) -> int:
-    method, recipe = resolve(peek(arguments, "--method") or DEFAULT_METHOD, peek(arguments, "--recipe") or "auto", {})
+    method, recipe = resolve(peek(arguments, "--method"), peek(arguments, "--recipe") or "auto", {})
     options, given = parse(
         "train", Train, arguments, method_summary(), reading=ReadOptions(), recipe=recipe, method=method
     )

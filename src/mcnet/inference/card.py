@@ -15,7 +15,7 @@ from mcnet.errors import Refusal, reading
 from mcnet.files import read_json, rebuilt, write_bytes, write_json
 from mcnet.networks import NetworkSpec, Triple, VNet
 
-FORMAT = 1
+FORMAT = 2
 CARD, WEIGHTS = "model.json", "model.safetensors"
 
 

@@ -11,17 +11,38 @@ from mcnet.methods.lg_er_mt import LGERMT
 from mcnet.methods.mean_teacher import MeanTeacher
 from mcnet.methods.mutual import MCNet, MCNetPlus
 from mcnet.methods.sassnet import SASSNet
+from mcnet.methods.self_training import MCNetST
 from mcnet.methods.supervised import Supervised
 from mcnet.methods.ua_mt import UAMT
 
 METHODS: dict[str, type[Method]] = {
     kind.name: kind
-    for kind in (Supervised, MeanTeacher, DAP, UAMT, SASSNet, LGERMT, DUWM, DTC, MCNet, MCNetPlus, CPS, BCP, ADMT)
+    for kind in (
+        Supervised,
+        MeanTeacher,
+        DAP,
+        UAMT,
+        SASSNet,
+        LGERMT,
+        DUWM,
+        DTC,
+        MCNet,
+        MCNetPlus,
+        CPS,
+        BCP,
+        ADMT,
+        MCNetST,
+    )
 }
-DEFAULT_METHOD = MCNet.name
 RECONSTRUCTIONS = tuple(name for name, kind in METHODS.items() if kind.reconstruction)
 
+
+def default_method(recipe: str) -> str:
+    """The published recipes go with the published method."""
+    return MCNetST.name if recipe == "auto" else MCNet.name
+
+
 __all__ = [
-    "DEFAULT_METHOD", "METHODS", "RECONSTRUCTIONS", "Batch", "Clock", "Losses", "Method", "Nets", "Optimiser", "Phase",
-    "Setup", "Update", "follow", "frozen_copy",
+    "METHODS", "RECONSTRUCTIONS", "Batch", "Clock", "Losses", "Method", "Nets", "Optimiser", "Phase",
+    "Setup", "Update", "default_method", "follow", "frozen_copy",
 ]  # fmt: skip

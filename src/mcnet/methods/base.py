@@ -84,7 +84,7 @@ class Nets(nn.Module):
 
 @dataclass(frozen=True)
 class Optimiser:
-    kind: Literal["sgd", "adamw"]
+    kind: Literal["sgd", "adamw", "muon"]
     learning_rate: float
     momentum: float = 0.9
     second_momentum: float = 0.99
@@ -114,6 +114,9 @@ class Phase:
     """Its part of the budget."""
     constant_rate: bool = False
     begin: Callable[[Nets], None] | None = None
+    drafted_by: str | None = None
+    """A network that stays as it is during the phase. Its masks of whole unlabelled scans, cleaned as the plan says,
+    become the targets of their patches, so that every patch of a `Batch` counts as labelled."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,10 @@ class Method:
     """The settings, its own or the recipe's, in which its authors departed from the `paper` recipe."""
     extras_every: ClassVar[int | None] = None
     """Steps after which `scan_extras` is asked again; by default never."""
+
+    def for_budget(self, steps: int) -> "Method":
+        """With the settings filled in that depend on about how many steps there will be."""
+        return self
 
     def build(self, setup: Setup) -> Nets:
         return Nets(setup.network())

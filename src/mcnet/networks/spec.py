@@ -29,6 +29,8 @@ class NetworkSpec:
     depend on the input's size."""
     decoders: tuple[Upsampling, ...] = ("transposed",)
     distance_head: bool = False
+    light_decoders: bool = False
+    """One convolution in each level of a decoder, whatever the encoder has."""
 
     def __post_init__(self) -> None:
         levels = len(self.widths)

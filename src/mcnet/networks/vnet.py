@@ -83,9 +83,10 @@ class Decoder(nn.Module):
     def __init__(self, spec: NetworkSpec, kind: Upsampling) -> None:
         super().__init__()
         levels = range(len(spec.strides))
+        depths = [1 if spec.light_decoders else depth for depth in spec.depths]
         self.ups = nn.ModuleList(_up(spec, level, kind) for level in levels)
         self.stages = nn.ModuleList(
-            _stage(spec.widths[level], spec.widths[level], spec.depths[level], spec.kernels[level]) for level in levels
+            _stage(spec.widths[level], spec.widths[level], depths[level], spec.kernels[level]) for level in levels
         )
         self.dropout = nn.Dropout3d(spec.dropout)
         self.head = Head(spec, spec.classes)

@@ -10,7 +10,7 @@ from typing import Any
 from mcnet.errors import Refusal, reading
 from mcnet.files import read_json, rebuilt, write_json
 
-FORMAT = 1
+FORMAT = 2
 HEADLINE = ("dice", "jaccard", "hd95", "asd")
 AS_TRAINED, UNCLEANED = "model", "no post-processing"
 
@@ -33,6 +33,8 @@ class Protocol:
     unit: str
     hardware: str
     """Where it bears on the result: the kind of device for `auto`, and the very device for a timed budget."""
+    edition: int = 1
+    """Of the recipe: the second `auto` is not the first, so their runs never share a table or a name."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,10 @@ class Cell:
 
     @property
     def name(self) -> str:
-        return f"{re.sub(r'[^A-Za-z0-9-]', '_', self.method)}-{self.labelled}-seed{self.seed}-{digest(asdict(self))}"
+        content = asdict(self)
+        if self.protocol.edition == 1:
+            del content["protocol"]["edition"]  # As in format 1, whose files and folders bear these names.
+        return f"{re.sub(r'[^A-Za-z0-9-]', '_', self.method)}-{self.labelled}-seed{self.seed}-{digest(content)}"
 
 
 @dataclass(frozen=True)

@@ -180,7 +180,8 @@ def latex(table: Table) -> str:
 
 def title_of(protocol: Protocol, data_name: str) -> str:
     changes = (f"{name} {value}" for name, value in protocol.changes.items() if value is not None)
-    return ", ".join(filter(None, (data_name, f"recipe {protocol.recipe}", *changes, protocol.hardware)))
+    recipe = "auto-0.1" if (protocol.recipe, protocol.edition) == ("auto", 1) else protocol.recipe
+    return ", ".join(filter(None, (data_name, f"recipe {recipe}", *changes, protocol.hardware)))
 
 
 def rows_of(cells: Sequence[Cell]) -> list[Row]:

@@ -10,7 +10,7 @@ import torch
 from mcnet.errors import Refusal, listing, note, reading
 from mcnet.files import replacing
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Checkpoints:

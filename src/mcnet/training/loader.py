@@ -2,18 +2,17 @@
 
 import math
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mcnet.cohort import Plan
-from mcnet.inference.devices import memory_budget, own_random_state
-from mcnet.inference.uncertainty import answer_window
-from mcnet.inference.windows import auto_windows, averaged_slabs
+from mcnet.inference.devices import own_random_state
 from mcnet.methods import Batch, Clock, Method, Nets
-from mcnet.training.patches import cut, source_box, upload, vary_intensity
+from mcnet.networks import VNet
+from mcnet.training.drafts import Drafts, segment, whole_scan_cost
+from mcnet.training.patches import cut, source_box, upload, vary_intensity, vary_texture
 from mcnet.training.placement import Placement, Placer
 from mcnet.training.ranks import Ranks
 from mcnet.training.recipe import Recipe
@@ -34,13 +33,18 @@ class Loader:
         self.placer = Placer(plan, recipe, seed, store.shapes, store.foreground + unseen)
         self._streams = (range(store.labelled), range(store.labelled, len(store.cases)))
         strengths = [_CT_INTENSITY if channel.kind == "ct" else 1.0 for channel in plan.normalisation]
-        self._strength = upload(strengths, self.device) * recipe.intensity
+        self._strength = upload(strengths, self.device)
+        self._drafts: Drafts | None = None
         self._extras: dict[int, Tensor | None] = {}
         self._reader = ThreadPoolExecutor(1)
         self._ahead: tuple[Reads, Future[list[Tensor]]] | None = None
 
     def close(self) -> None:
         self._reader.shutdown()
+
+    def draft_with(self, teacher: VNet | None, start: int) -> None:
+        """From step `start` on, unlabelled patches take this teacher's masks as their targets."""
+        self._drafts = teacher and Drafts(self.store, self.plan, teacher, self.device, self.placer.seed, start)
 
     def batch(self, nets: Nets, step: int, counts: tuple[int, int], clock: list[float]) -> Batch:
         placements = self._placements(step, counts)
@@ -49,6 +53,10 @@ class Loader:
         if not self.store.resident:
             following = self._reads(self._placements(step + 1, counts))
             self._ahead = following, self._reader.submit(self._read, following)
+        known = counts[0]
+        if self._drafts:
+            bare = zip(blocks[known:], reads[known:], strict=True)
+            blocks, known = blocks[:known] + [self._drafts.onto(block, *read) for block, read in bare], len(blocks)
         if self.method.extras_every and step % self.method.extras_every == 0:
             self._extras.clear()
         extras = [
@@ -56,12 +64,14 @@ class Loader:
         ]
         images, labels, extra = cut(placements, [box for _, box in reads], blocks, extras, self.plan.patch, self.device)
         inside = (labels > 0).float()
+        if self.recipe.texture:
+            images = vary_texture(images, self._strength * self.recipe.texture, self.plan.slice_axis) * inside
         if self.recipe.intensity:
-            images = vary_intensity(images, self._strength) * inside
+            images = vary_intensity(images, self._strength * self.recipe.intensity) * inside
         classes = torch.arange(1, nets.student.spec.classes + 1, device=self.device).view(-1, 1, 1, 1)
         return Batch(
             images.contiguous(memory_format=torch.channels_last_3d),
-            (labels[: counts[0]].clamp(min=1) == classes).float(),
+            (labels[:known].clamp(min=1) == classes).float(),
             torch.ones_like(inside) if self.recipe.crop == "paper" else inside,
             extra,
             Clock(*(value.clone() for value in upload(clock, self.device))),
@@ -70,10 +80,16 @@ class Loader:
     def _placements(self, step: int, counts: tuple[int, int]) -> list[Placement]:
         turn = step * self.ranks.size + self.ranks.rank
         return [
-            self.placer.place(scans, turn * count + number)
+            self._placement(scans, turn * count + number, step)
             for scans, count in zip(self._streams, counts, strict=True)
             for number in range(count)
         ]
+
+    def _placement(self, scans: range, number: int, step: int) -> Placement:
+        if self._drafts is None or scans is self._streams[0]:
+            return self.placer.place(scans, number)
+        scan = self._drafts.affordable(self.placer.scan(scans, number), step)
+        return self.placer.place_in(scan, self._drafts.foreground(scan), scans, number)
 
     def _reads(self, placements: list[Placement]) -> Reads:
         return [(one.scan, source_box(one, self.plan.patch, self.store.shapes[one.scan])) for one in placements]
@@ -93,22 +109,16 @@ class Loader:
                 self._extras[scan] = self.method.scan_extras(nets, self.store.block(scan)[:-1].to(self.device).float())
         return self._extras[scan]
 
-    @torch.no_grad()
     def scout(self, nets: Nets, step: int) -> None:
         """Now and then segment one unlabelled scan, so that its patches can favour the model's own foreground."""
         bare = self._streams[1]
-        if not (self.plan.sparse and self.recipe.foreground_share and bare):
+        if self._drafts or not (self.plan.sparse and self.recipe.foreground_share and bare):
             return
-        # A forward pass costs about a third of a training pass, and a batch has at least two patches.
-        cost = math.prod(self.store.shapes[bare[0]]) / (6 * math.prod(self.plan.patch))
-        visit, wait = divmod(step + 1, math.ceil(cost / _SCOUTING_COST))
-        if wait:
-            return
-        scan, network = bare[visit % len(bare)], nets.student.folded()
-        windows = auto_windows(self.store.shapes[scan], self.plan.patch, network.spec, memory_budget(self.device, None))
-        answer = partial(answer_window, network=network, decoders=(0,))
-        slabs = averaged_slabs(self.store.block(scan)[:-1], windows, answer, self.device)
-        self.placer.foreground[scan] = sample_points(torch.cat([slab[0] < 0.5 for slab in slabs]).cpu().numpy())
+        visit, wait = divmod(step + 1, math.ceil(whole_scan_cost(self.store, self.plan) / _SCOUTING_COST))
+        if not wait:
+            scan = bare[visit % len(bare)]
+            indices = segment(self.store, scan, self.plan, nets.student.folded(), self.device)
+            self.placer.foreground[scan] = sample_points(indices > 0)
 
     def state_dict(self) -> list[list[Tensor]]:
         scouted = self.placer.foreground[self.store.labelled :]

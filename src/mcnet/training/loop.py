@@ -75,7 +75,7 @@ def fit(trainer: Trainer, checkpoints: Checkpoints, log_path: Path, watch: Watch
     with _stop_requests() as requests:
         while not done:
             before = trainer.progress
-            losses = _advance(trainer)
+            losses = advance(trainer)
             # All ranks follow the first one's clock, and stop if any is asked to.
             clocks = ranks.gather((time.monotonic() - began, bool(requests), position.seconds >= next_save))
             (position.seconds, _, due), stopping = clocks[0], any(asked for _, asked, _ in clocks)
@@ -96,7 +96,8 @@ def fit(trainer: Trainer, checkpoints: Checkpoints, log_path: Path, watch: Watch
                 raise KeyboardInterrupt
 
 
-def _advance(trainer: Trainer) -> dict[str, float]:
+def advance(trainer: Trainer) -> dict[str, float]:
+    """A stretch of steps, and its mean losses."""
     steps = 1 if trainer.ranks.device.type == "cpu" else _STEPS_IN_FLIGHT
     if trainer.recipe.steps:
         steps = min(steps, trainer.recipe.steps - trainer.position.step)

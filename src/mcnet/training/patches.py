@@ -28,6 +28,8 @@ def upload(values: Sequence[float] | np.ndarray, device: torch.device) -> Tensor
 def source_box(placement: Placement, patch: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
     """The part of its scan that a patch reads."""
     reach = np.abs(placement.matrix) @ (np.array(patch) - 1) / 2
+    if placement.bend is not None:
+        reach += np.abs(placement.bend).max((0, 1, 2))
     low = np.clip(np.floor(placement.centre - reach), 0, np.array(shape) - 1).astype(int)
     high = np.clip(np.ceil(placement.centre + reach) + 1, low + 1, shape).astype(int)
     return tuple(map(slice, low.tolist(), high.tolist()))
@@ -59,10 +61,32 @@ def cut(
     x, y, z = (torch.arange(side, device=device)[:, None] - (side - 1) / 2 for side in patch)
     rows = (middle[:, None] + x * along_x[:, None])[:, :, None] + (y * along_y[:, None])[:, None]
     grid = rows[:, :, :, None] + (z * along_z[:, None])[:, None, None]
+    if bends := [placement.bend for placement in placements if placement.bend is not None]:
+        grid += _spread(upload((2 * np.array(bends) / size)[..., ::-1].copy(), device), patch)
     sample = partial(F.grid_sample, grid=grid, align_corners=False)
     scans = stacked(blocks)
     images = sample(scans[:, :-1])
     return Cut(images, sample(scans[:, -1:], mode="nearest"), sample(stacked(extras)) if extras else images[:, :0])
+
+
+def _spread(knots: Tensor, patch: Sequence[int]) -> Tensor:
+    """Linear interpolation of (patch, x, y, z, 3) values, as three matrix products."""
+    for axis in (3, 2, 1):
+        count, shape = knots.shape[axis], knots.shape
+        places = torch.linspace(0, count - 1, patch[axis - 1], device=knots.device)
+        weights = (1 - (places[:, None] - torch.arange(count, device=knots.device)).abs()).clamp(min=0)
+        knots = (weights @ knots.flatten(axis + 1)).reshape(*shape[:axis], -1, *shape[axis + 1 :])
+    return knots
+
+
+def vary_texture(images: Tensor, strength: Tensor, slice_axis: int | None) -> Tensor:
+    """Blurring or sharpening, and a wavy curve of grey values, at one strength for each channel."""
+    draws = 2 * torch.rand(4, *images.shape[:2], 1, 1, 1, device=images.device) - 1
+    blurred, strength = images, strength.view(-1, 1, 1, 1)
+    for axis in (axis + 2 for axis in range(3) if axis != slice_axis):
+        blurred = blurred.lerp((blurred.roll(1, axis) + blurred.roll(-1, axis)) / 2, 0.5)
+    images = images.lerp(blurred, draws[0] * strength)
+    return images + 0.35 * strength * draws[1] * torch.sin((1.5 + draws[2]) * images + torch.pi * draws[3])
 
 
 def vary_intensity(images: Tensor, strength: Tensor) -> Tensor:

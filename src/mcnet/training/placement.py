@@ -12,6 +12,7 @@ from mcnet.training.recipe import Recipe
 
 # A quarter turn followed by one mirroring gives these four and no others: the paper never shows a scan as it is.
 _MIRRORINGS = np.array([[[-1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]], [[0, -1], [-1, 0]]])
+_KNOTS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,8 @@ class Placement:
     scan: int
     matrix: np.ndarray
     centre: np.ndarray
+    bend: np.ndarray | None = None
+    """A further shift, in the scan's voxels, given at (x, y, z) knots spread over the patch."""
 
 
 @lru_cache(maxsize=8)
@@ -39,17 +42,33 @@ class Placer:
 
     def place(self, scans: range, number: int) -> Placement:
         """The `number`th patch of a stream that walks through `scans`, reshuffling them when it runs out."""
+        scan = self.scan(scans, number)
+        return self.place_in(scan, self.foreground[scan], scans, number)
+
+    def scan(self, scans: range, number: int) -> int:
         epoch, turn = divmod(number, len(scans))
-        scan = int(_shuffled(self.seed, scans, epoch)[turn])
+        return int(_shuffled(self.seed, scans, epoch)[turn])
+
+    def place_in(self, scan: int, foreground: list[np.ndarray], scans: range, number: int) -> Placement:
         rng = np.random.default_rng([self.seed, 1, scans.start, number])
         shape, turned = np.array(self.shapes[scan]), self._mirroring(rng)
         matrix = self._warp(rng) @ turned
         if self.recipe.crop == "paper":
-            return Placement(scan, matrix, self._paper_centre(rng, shape, turned))
+            return Placement(scan, matrix, self._paper_centre(rng, shape, turned), self._bend(rng))
         # By turns and not by chance: a batch with no foreground at all gives the Dice loss no gradient.
         share = self.recipe.foreground_share if self.plan.sparse else 0
-        favoured = self.foreground[scan] if int((number + 1) * share) > int(number * share) else []
-        return Placement(scan, matrix, _free_centre(rng, shape, np.abs(turned) @ self.plan.patch, favoured))
+        favoured = foreground if int((number + 1) * share) > int(number * share) else []
+        centre = _free_centre(rng, shape, np.abs(turned) @ self.plan.patch, favoured)
+        return Placement(scan, matrix, centre, self._bend(rng))
+
+    def _bend(self, rng: np.random.Generator) -> np.ndarray | None:
+        """Thick slices are bent in their own plane only, and all alike."""
+        if not self.recipe.elastic:
+            return None
+        free, spacing = np.arange(3) != self.plan.slice_axis, np.array(self.plan.spacing)
+        side = np.exp(np.log(self.plan.patch * spacing)[free].mean())
+        shifts = rng.normal(0, rng.uniform(0, self.recipe.elastic * side), (*np.where(free, _KNOTS, 1), 3))
+        return shifts * free / spacing
 
     def _mirroring(self, rng: np.random.Generator) -> np.ndarray:
         matrix = np.eye(3)

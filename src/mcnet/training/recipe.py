@@ -10,9 +10,10 @@ from mcnet.cohort import Plan, PlanRequest
 from mcnet.inference.card import Testing
 from mcnet.methods import Optimiser
 from mcnet.networks import NetworkSpec, Triple
+from mcnet.training.sizing import Size, size_for, steps_in
 
 _MAY_BE_ZERO = ("dropout", "rotation", "scaling", "intensity", "foreground_share", "momentum", "weight_decay",
-                "averaging")  # fmt: skip
+                "averaging", "elastic", "texture")  # fmt: skip
 _BELOW_ONE = ("dropout", "momentum", "averaging")
 
 
@@ -26,19 +27,23 @@ class Recipe:
     """Time in the training loop, compilation included, in place of --steps."""
     labelled_patches: int = 2
     """In a batch."""
-    unlabelled_patches: int = 1
+    unlabelled_patches: int = 2
     """In a batch."""
 
     network: Literal["planned", "paper"] = "planned"
     """Levels that suit the scans' spacing, or the paper's five levels on scans at their own resolution."""
     patch: Triple | None = None
     """In voxels, along the plan's axes."""
+    patch_voxels: int | None = None
+    """The size from which patch and resolution are planned. Default: 72,000 to a million, by device and --minutes."""
     target_spacing: tuple[float, float, float] | None = None
     """What scans are resampled to, along the plan's axes."""
     width: int | None = None
-    """Channels of the finest level, doubled in each next one. Default: 8 on a CPU, 16 on a GPU."""
+    """Channels of the finest level, doubled in each next one. Default: 8 or 16, by device and --minutes."""
     stem: bool = True
     """Fold the finest level into the channels of the next, which halves a step on a CPU."""
+    light_decoders: bool = True
+    """Give each level of a decoder one convolution, so that a second decoder costs little."""
     dropout: float = 0.0
     """On the deepest features and before each head."""
 
@@ -52,15 +57,20 @@ class Recipe:
     """The largest rotation, in degrees."""
     scaling: float = 0.25
     """The largest change of size."""
+    elastic: float = 0.05
+    """The size of a smooth random bending, as a share of the patch's side."""
+    texture: float = 1.0
+    """The strength of blurring, sharpening and a wavy curve of grey values."""
     intensity: float = 1.0
     """The strength of gamma, bias field, contrast and noise."""
     foreground_share: float = 0.5
     """The share of patches placed on the foreground, where the plan finds the target sparse."""
 
-    optimiser: Literal["adamw", "sgd"] = "adamw"
-    learning_rate: float = 5e-3
+    optimiser: Literal["muon", "adamw", "sgd"] = "muon"
+    """Muon takes the hidden convolutions, at twice the rate, and leaves the rest to AdamW."""
+    learning_rate: float = 0.01
     momentum: float = 0.9
-    weight_decay: float = 0.01
+    weight_decay: float = 0.03
     schedule: Literal["cosine", "step", "poly", "constant"] = "cosine"
     decay_share: float = 2500 / 6000
     """The step schedule divides the rate by 10 after each such part of the run."""
@@ -80,7 +90,7 @@ class Recipe:
     precision: Literal["auto", "bfloat16", "float32"] = "auto"
     """Of the network; losses are always float32. Auto takes bfloat16 where the hardware has it."""
     compile: bool | None = None
-    """Use torch.compile, and CUDA graphs with it. Default: on CUDA only."""
+    """Use torch.compile. Default: for the paper's network on CUDA."""
     memory_gb: float | None = None
     """A prepared cohort larger than this stays on disk. Default: 2, or a quarter of the GPU."""
 
@@ -94,19 +104,26 @@ class Recipe:
                     if not (0 < value < high or (value == 0 and name in _MAY_BE_ZERO)):
                         raise ValueError(f"{name} must lie between 0 and {high}, not at {value}")
 
-    def on(self, device: torch.device) -> "Recipe":
-        """With what depends on the device filled in."""
-        small = device.type == "cpu"
+    def on(self, device: torch.device, size: Size | None = None) -> "Recipe":
+        """With what depends on the device and the budget filled in."""
+        size = size or size_for(self.minutes, device)
         return replace(
             self,
-            steps=self.steps or (None if self.minutes else 4000 if small else 12000),
-            width=self.width or (8 if small else 16),
-            compile=device.type == "cuda" if self.compile is None else self.compile,
+            steps=self.steps or (None if self.minutes else 4000 if device.type == "cpu" else 12000),
+            patch_voxels=self.patch_voxels or size.patch_voxels,
+            width=self.width or size.width,
+            compile=device.type == "cuda" and self.network == "paper" if self.compile is None else self.compile,
         )
 
-    def plan_request(self, device: torch.device) -> PlanRequest:
-        voxels = 72_000 if device.type == "cpu" else 1_000_000
-        return PlanRequest(voxels, self.patch, self.target_spacing, as_published=self.network == "paper")
+    def likely_steps(self, device: torch.device) -> int:
+        assert self.patch_voxels and self.width
+        voxels = math.prod(self.patch) if self.patch else self.patch_voxels
+        batch = voxels * (self.labelled_patches + self.unlabelled_patches)
+        return self.steps or steps_in(self.minutes or 0, device, batch, self.width)
+
+    def plan_request(self) -> PlanRequest:
+        assert self.patch_voxels
+        return PlanRequest(self.patch_voxels, self.patch, self.target_spacing, as_published=self.network == "paper")
 
     def network_spec(self, plan: Plan, classes: int) -> NetworkSpec:
         assert self.width is not None
@@ -122,6 +139,7 @@ class Recipe:
             stem=plan.strides[0] if first else (1, 1, 1),
             dropout=self.dropout,
             paper_upsampling=published,
+            light_decoders=self.light_decoders,
         )
 
     def testing(self, plan: Plan, spec: NetworkSpec, decoders: tuple[int, ...] | None) -> Testing:
@@ -141,12 +159,15 @@ PAPER = Recipe(
     patch=(112, 112, 80),
     width=16,
     stem=False,
+    light_decoders=False,
     dropout=0.5,
     crop="paper",
     quarter_turns=True,
     flips=False,
     rotation=0.0,
     scaling=0.0,
+    elastic=0.0,
+    texture=0.0,
     intensity=0.0,
     foreground_share=0.0,
     optimiser="sgd",
@@ -157,9 +178,26 @@ PAPER = Recipe(
     windows="paper",
     postprocess="none",
 )
+FIRST_AUTO = "auto-0.1"
+"""What `auto` was in release 0.1, whose runs and records go on under it."""
 RECIPES = {
     "auto": Recipe(),
+    FIRST_AUTO: Recipe(
+        unlabelled_patches=1,
+        light_decoders=False,
+        rotation=20.0,
+        scaling=0.25,
+        elastic=0.0,
+        texture=0.0,
+        optimiser="adamw",
+        learning_rate=5e-3,
+        weight_decay=0.01,
+    ),
     "paper": PAPER,
     "paper-pancreas": replace(PAPER, patch=(96, 96, 96), window_stride=(16, 16, 16), quarter_turns=False),
     "authors": PAPER,
 }
+
+
+def first_auto_size(device_type: str | None) -> Size:
+    return Size(0, 72_000, 8) if device_type == "cpu" else Size(0, 1_000_000, 16)

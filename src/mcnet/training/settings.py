@@ -7,12 +7,13 @@ from dataclasses import fields, replace
 from typing import Any, Literal
 
 from mcnet.errors import Refusal, unknown
-from mcnet.methods import METHODS, Method
+from mcnet.methods import METHODS, Method, default_method
 from mcnet.training.recipe import RECIPES, Recipe
 
 
-def resolve(method: str | Method, recipe: str, flags: Mapping[str, Any]) -> tuple[Method, Recipe]:
+def resolve(method: str | Method | None, recipe: str, flags: Mapping[str, Any]) -> tuple[Method, Recipe]:
     """The recipe first, then the authors' changes if it is `authors`, then the flags."""
+    method = method or default_method(recipe)
     if isinstance(method, str):
         if method not in METHODS:
             raise unknown("method", method, METHODS)

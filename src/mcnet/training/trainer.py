@@ -137,15 +137,18 @@ class Trainer:
             if begin := self.phases[index].begin:
                 with torch.no_grad():
                     begin(self.nets)
-            self._stepper = self._new_stepper()
+            self._stepper = self._take_up_phase()
         length = edges[index + 1] - edges[index]
         progress = min(max(self.progress - edges[index], 0) / length, 1)
         return progress, progress + (1 / self.recipe.steps / length if self.recipe.steps else 0)
 
-    def _new_stepper(self) -> Stepper:
+    def _take_up_phase(self) -> Stepper:
+        phase = self.phases[self.position.phase]
+        teacher = getattr(self.nets, phase.drafted_by) if phase.drafted_by else None
+        self.loader.draft_with(teacher, self.position.phase_start)
         # A user's own method may keep state in Python, which a recording of its kernels would silently freeze.
         replayable = type(self.method) in METHODS.values()
-        return Stepper(self.phases[self.position.phase], self.nets, self.recipe, self.ranks, replayable)
+        return Stepper(phase, self.nets, self.recipe, self.ranks, replayable)
 
     def _reseed(self) -> None:
         """Each step's random draws follow from its number, so a resumed run needs no saved generator."""
@@ -169,7 +172,7 @@ class Trainer:
         self.nets.load_state_dict(state["nets"])
         if self.average is not None:
             self.average.load_state_dict(state["average"])
-        self._stepper = self._new_stepper()
+        self._stepper = self._take_up_phase()
         self._stepper.load_state_dict(state["optimisers"])
         self.loader.load_state_dict(state["loader"])
         self._keep_statistics(sound=True)

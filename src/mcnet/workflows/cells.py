@@ -1,9 +1,7 @@
 """One cell of a comparison: naming it, estimating it, running it and recording it."""
 
 import json
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +17,7 @@ from mcnet.methods.mutual import MCNet
 from mcnet.metrics import Scores
 from mcnet.networks.cost import cost
 from mcnet.report.records import AS_TRAINED, HEADLINE, UNCLEANED, Cell, Protocol, Record, digest
-from mcnet.training.recipe import RECIPES
+from mcnet.training.recipe import FIRST_AUTO, RECIPES
 from mcnet.workflows.fitting import NO_BEARING_ON_RESULTS, Job
 from mcnet.workflows.scoring import score_model
 
@@ -43,9 +41,12 @@ def protocol_of(
         for name, value in _as_json(flags).items()
         if value != usual.get(name) and name not in NO_BEARING_ON_RESULTS
     }
+    recipe, edition = {"auto": ("auto", 2), FIRST_AUTO: ("auto", 1)}.get(recipe, (recipe, 1))
     hardware = describe(device) if flags.get("minutes") else device.type.upper() if recipe == "auto" else ""
     unit = "mm" if cohort.scans[training[0]].grid.measured else "voxel"
-    return Protocol(digest([scans, cohort.classes.values]), recognise(training, test), recipe, changes, unit, hardware)
+    return Protocol(
+        digest([scans, cohort.classes.values]), recognise(training, test), recipe, changes, unit, hardware, edition
+    )
 
 
 def masks_digest(cohort: Cohort) -> str:
@@ -56,24 +57,6 @@ def cell_of(protocol: Protocol, method: Method, labelled: int, seed: int) -> Cel
     usual = _as_json(asdict(METHODS[method.name]())) if METHODS.get(method.name) is type(method) else {}
     variant = {name: value for name, value in _as_json(asdict(method)).items() if value != usual.get(name)}
     return Cell(protocol, method.name, variant, labelled, seed)
-
-
-def expected_seconds(job: Job, cohort: Cohort) -> float:
-    """Of training. A budget in steps is timed on a few uncompiled steps of the method's last phase."""
-    steps = job.recipe.steps
-    if steps is None:
-        return 60 * (job.recipe.minutes or 0)
-    trial = replace(job, recipe=replace(job.recipe, compile=False, memory_gb=1e6, foreground_share=0.0))
-    few = replace(cohort, cases=cohort.labelled[:1] + cohort.unlabelled[:1])
-    trainer = trial.trainer(few, *job.plan(cohort), Path())
-    times: list[float] = []
-    with closing(trainer.loader):
-        while len(times) < 2 or (sum(times) < 1 and len(times) < 20):
-            trainer.position.step, began = steps - 1, time.monotonic()
-            trainer.step()
-            trainer.settle()
-            times.append(time.monotonic() - began)
-    return steps * sum(times[1:]) / (len(times) - 1)
 
 
 def record_of(cell: Cell, job: Job, model: Model, cohort: Cohort, scored: Sequence[Case], data_name: str) -> Record:

@@ -12,9 +12,10 @@ from mcnet.errors import dimensions, listing, note
 from mcnet.files import AnyPath
 from mcnet.imaging import ReadOptions, Volume, read_mask
 from mcnet.inference.devices import choose_device
-from mcnet.methods import DEFAULT_METHOD
 from mcnet.report.views import write_overlay
+from mcnet.training.ranks import Ranks
 from mcnet.training.settings import resolve
+from mcnet.workflows.fitting import Job
 from mcnet.workflows.folders import require_empty, take
 from mcnet.workflows.progress import tracked
 
@@ -63,7 +64,8 @@ def check(
     `options` are fields of `ReadOptions` and of the recipe.
     """
     reading, findings = take(ReadOptions, options), Findings()
-    request = resolve(DEFAULT_METHOD, recipe, options)[1].plan_request(choose_device(device))
+    job = Job(*resolve(None, recipe, options), recipe, 0, Ranks(choose_device(device))).sized()
+    request = job.recipe.plan_request()
     if output is not None:
         require_empty(Path(output))
     cohort = survey(Path(data), reading, findings, labelled, [Path(folder) for folder in unlabelled], _reading)

@@ -13,21 +13,21 @@ from mcnet.cohort.layouts import chosen, find_cases
 from mcnet.errors import Refusal, listing, note, unknown
 from mcnet.files import AnyPath, write_csv, write_text
 from mcnet.imaging import ReadOptions
-from mcnet.methods import DEFAULT_METHOD, METHODS, RECONSTRUCTIONS, Method
+from mcnet.methods import METHODS, RECONSTRUCTIONS, Method, default_method
 from mcnet.report import tables
 from mcnet.report.records import Cell, Record, read_record, read_records, write_record
 from mcnet.report.studies import STUDIES, Row
 from mcnet.training.ranks import Ranks
 from mcnet.training.settings import resolve
-from mcnet.workflows.cells import cell_of, expected_seconds, masks_digest, protocol_of, record_of
+from mcnet.workflows.cells import cell_of, masks_digest, protocol_of, record_of
 from mcnet.workflows.check import sound_cohort
-from mcnet.workflows.fitting import Job, discard_resume_state, fit_model
+from mcnet.workflows.fitting import Job, discard_resume_state, expected_seconds, fit_model
 from mcnet.workflows.folders import locked, require_empty, take
 from mcnet.workflows.illustrate import draw_figures
 from mcnet.workflows.progress import duration, say
 from mcnet.workflows.validation import patients
 
-_RUN_FIRST = ("mcnet", "supervised", "ua-mt")
+_RUN_FIRST = ("mcnet-st", "mcnet", "supervised", "ua-mt")
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def compare(
     found = find_cases(source, Findings())[0]
     available = sum(1 for case in found if case.mask and not case.held_out)
     rows = _study_rows(study, methods, labelled, available) if study else []
-    grid = _grid(rows, methods, labelled or [available])
+    grid = _grid(rows, methods or ["supervised", default_method(recipe)], labelled or [available])
     cohort_with = cache(lambda count: sound_cohort(source, reading, count, shown=ranks.first))
     richest = cohort_with(max(count for _, count in grid))
     scored, name = _scored_cases(source, found, richest, cases), source.resolve().name
@@ -76,7 +76,7 @@ def compare(
     jobs = {}
     for cell, (method, _) in zip(planned, cycle(grid)):
         own, how = resolve(method, recipe, flags)
-        jobs[cell.name] = cell, Job(own, how.on(ranks.device), recipe, cell.seed, Ranks(ranks.device))
+        jobs[cell.name] = cell, Job(own, how, recipe, cell.seed, Ranks(ranks.device)).sized()
     with locked(folder, ranks.first):
         with ranks.together():
             if ranks.first:
@@ -99,7 +99,7 @@ def _grid(rows: list[Row], methods: Sequence[str | Method], counts: Sequence[int
     """Each method with its number of labels: a study's rows, or else every pair."""
     if rows:
         return [(resolve(row.method, "paper", row.variant)[0], count) for row in rows for count in row.published]
-    named = list(METHODS) if "all" in methods else methods or ["supervised", DEFAULT_METHOD]
+    named = list(METHODS) if "all" in methods else methods
     return [(resolve(method, "paper", {})[0], count) for method in named for count in counts]
 
 

@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import statistics
+import time
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -17,9 +19,9 @@ from mcnet.methods import Method
 from mcnet.methods.supervised import Supervised
 from mcnet.networks import NetworkSpec
 from mcnet.training.checkpoint import Checkpoints
-from mcnet.training.loop import fit
+from mcnet.training.loop import advance, fit
 from mcnet.training.ranks import Ranks
-from mcnet.training.recipe import Recipe
+from mcnet.training.recipe import FIRST_AUTO, Recipe, first_auto_size
 from mcnet.training.store import Store
 from mcnet.training.trainer import Trainer
 from mcnet.workflows.progress import progress, tracked
@@ -44,6 +46,12 @@ class Job:
         if not 0 <= self.seed < 2**63:
             raise Refusal(f"--seed must be a whole number from 0 on, not {self.seed}.")
 
+    def sized(self) -> "Job":
+        """With the settings filled in that depend on the device and the budget."""
+        device = self.ranks.device
+        recipe = self.recipe.on(device, first_auto_size(device.type) if self.recipe_name == FIRST_AUTO else None)
+        return replace(self, recipe=recipe, method=self.method.for_budget(recipe.likely_steps(device)))
+
     def settings(self) -> dict[str, Any]:
         """As JSON values."""
         chosen = {"method": self.method.name, "recipe": self.recipe_name, "seed": self.seed}
@@ -62,7 +70,7 @@ class Job:
         return replace(self, method=Supervised())
 
     def plan(self, cohort: Cohort) -> tuple[Plan, NetworkSpec]:
-        plan = make_plan(cohort, self.recipe.plan_request(self.ranks.device))
+        plan = make_plan(cohort, self.recipe.plan_request())
         if self.earlier is None:
             return plan, self.recipe.network_spec(plan, len(cohort.classes.values))
         card = self.earlier.card
@@ -87,6 +95,25 @@ class Job:
         if self.earlier is not None:
             trainer.start_from(self.earlier.network)
         return trainer
+
+
+def expected_seconds(job: Job, cohort: Cohort) -> float:
+    """Of training. A budget in steps is timed on a few uncompiled steps of the method's last phase."""
+    steps, device = job.recipe.steps, job.ranks.device
+    if steps is None:
+        return 60 * (job.recipe.minutes or 0)
+    trial = replace(job, recipe=replace(job.recipe, compile=False, memory_gb=1e6, foreground_share=0.0))
+    few = replace(cohort, cases=cohort.labelled[:1] + cohort.unlabelled[:1])
+    warm_ups = 1 if device.type == "cpu" else 4
+    times: list[float] = []
+    with own_random_state(device):
+        trainer = trial.trainer(few, *job.plan(cohort), Path())
+        with closing(trainer.loader):
+            while sum(times[warm_ups:]) < 1 and len(times) < 20:
+                trainer.position.step, trainer.position.bad_steps, began = steps - 1, 0, time.monotonic()
+                advance(trainer)
+                times.append(time.monotonic() - began)
+    return steps * statistics.mean(times[warm_ups:])
 
 
 def fit_model(cohort: Cohort, job: Job, folder: Path, title: str = "Training") -> Model:

@@ -9,32 +9,34 @@ from typing import Any
 
 from mcnet.cohort import Cohort
 from mcnet.errors import Refusal, listing, note
-from mcnet.files import AnyPath, read_json, read_text, visible, write_json
+from mcnet.files import AnyPath, read_text, write_json
 from mcnet.imaging import ReadOptions
 from mcnet.imaging.exports import write_slicer
 from mcnet.inference import Model, PredictOptions, load
 from mcnet.inference.card import CARD
-from mcnet.methods import DEFAULT_METHOD, Method
+from mcnet.methods import Method
 from mcnet.report.results import Accuracy, RunSummary
 from mcnet.training.ranks import Ranks
+from mcnet.training.recipe import FIRST_AUTO
 from mcnet.training.settings import resolve
 from mcnet.workflows.check import describe_cohort, describe_plan, sound_cohort
-from mcnet.workflows.fitting import LOG, RESUME, Job, discard_resume_state, fit_model
-from mcnet.workflows.folders import locked, require_empty, require_same, take
+from mcnet.workflows.fitting import LOG, RESUME, Job, discard_resume_state, expected_seconds, fit_model
+from mcnet.workflows.folders import locked, take
 from mcnet.workflows.predict import segment_cases
-from mcnet.workflows.progress import say
+from mcnet.workflows.progress import duration, say
+from mcnet.workflows.resuming import CASES, begin, begun_with, read_cases, require_free, sized_as_before
 from mcnet.workflows.suggestion import suggest
 from mcnet.workflows.summary import saved_mask, write_summary
 from mcnet.workflows.validation import cross_validate, held_out_accuracy, make_folds
 
-CASES, ACCURACY = "cases.json", "accuracy.json"
+ACCURACY = "accuracy.json"
 
 
 def train(
     data: AnyPath,
     output: AnyPath,
     *,
-    method: str | Method = DEFAULT_METHOD,
+    method: str | Method | None = None,
     recipe: str = "auto",
     labelled: int | None = None,
     unlabelled: AnyPath | Sequence[AnyPath] = (),
@@ -52,13 +54,19 @@ def train(
     `settings` are fields of the recipe (such as `steps` or `minutes`), of the method, and of `ReadOptions`.
     """
     reading, folder, ranks = take(ReadOptions, settings), Path(output), Ranks.join(device)
+    require_free(folder, resume)
+    before = begun_with(folder)
+    if recipe == "auto" and before.get("recipe") == FIRST_AUTO:
+        recipe = FIRST_AUTO
     chosen, how = resolve(method, recipe, settings)
     earlier = None if start_from is None else load(start_from, "cpu")
-    job = Job(chosen, how.on(ranks.device), recipe, seed, ranks, earlier, None if cache is None else Path(cache))
-    _require_free(folder, resume)
+    job = Job(chosen, how, recipe, seed, ranks, earlier, None if cache is None else Path(cache))
     extra = [unlabelled] if isinstance(unlabelled, str | os.PathLike) else unlabelled
     cohort = sound_cohort(Path(data), reading, labelled, extra, ranks.first)
-    job = job.suited_to(cohort)
+    wanted = job.suited_to(cohort)
+    job = sized_as_before(wanted, before)
+    if wanted.uses_unlabelled and not job.uses_unlabelled:
+        note("This budget is too short to learn from the unlabelled scans, so it all goes to the labelled ones.")
     if start_from is not None:
         _require_unseen(Path(start_from), cohort)
     splits = [] if folds is None else make_folds(cohort, folds, seed)
@@ -67,7 +75,9 @@ def train(
         with ranks.together():
             if ranks.first:
                 say("\n".join(f"{name}: {text}" for name, text in overview.items()))
-                _begin(folder, cohort, job, len(splits), resume)
+                begin(folder, cohort, job, len(splits), resume)
+                if not (before or settings.get("steps") or settings.get("minutes")):
+                    _announce(job, cohort, len(splits))
         if (folder / CARD).exists() and not (folder / RESUME).exists():
             note(f"{folder} is already finished.")
             return load(folder, str(ranks.device))
@@ -81,54 +91,16 @@ def train(
 def _require_unseen(earlier: Path, cohort: Cohort) -> None:
     """Only a whole run folder says what its model was trained on."""
     if (earlier / CASES).exists():
-        cases = _read_cases(earlier)
+        cases = read_cases(earlier)
         if seen := [case.name for case in cohort.scorable if case.name in cases["labelled"] + cases["unlabelled"]]:
             raise Refusal(f"--from: that model was trained on {listing(seen)}, which are held out here. Leave it out.")
 
 
-def _read_cases(folder: Path) -> dict[str, Any]:
-    content = read_json(folder / CASES)
-    kinds = {"labelled": list, "unlabelled": list, "identity": dict}
-    if not (isinstance(content, dict) and all(isinstance(content.get(key), kind) for key, kind in kinds.items())):
-        raise Refusal(f"{folder / CASES}: is damaged. Restore it, or use a new folder.")
-    return content
-
-
-def _has_work(folder: Path) -> bool:
-    return (folder / CARD).exists() or any((folder / RESUME).rglob("[!.]*.ckpt"))
-
-
-def _require_free(folder: Path, resume: bool) -> None:
-    """A folder is free if it is empty, or holds only the start of a run that never reached a checkpoint."""
-    ours = (folder / CASES).exists()
-    if ours and (resume or (not _has_work(folder) and {path.name for path in visible(folder)} <= {CASES, LOG, RESUME})):
-        return
-    unfinished = ours and (folder / RESUME).exists()
-    require_empty(
-        folder, ("Give --resume to continue that run, or choose" if unfinished else "Choose") + " a new folder."
-    )
-
-
-def _begin(folder: Path, cohort: Cohort, job: Job, folds: int, resume: bool) -> None:
-    """Write down what the run is made from, or hold it to what was written."""
-    _require_free(folder, resume)
-    identity = job.settings() | {"ranks": job.ranks.size, "folds": folds, "device": job.ranks.device.type}
-    identity["the classes or channels"] = json.dumps([asdict(cohort.classes), cohort.channels])
-    identity["the model given by --from"] = job.earlier and job.earlier.checksum
-    identity["the order of the cases"] = json.dumps([case.name for case in cohort.training])
-    for case in cohort.training:
-        mask = cohort.masks[case.name].identity if case.mask else ""
-        identity[f"case {case.name}"] = cohort.scans[case.name].identity + mask
-    if _has_work(folder):
-        require_same(folder, _read_cases(folder)["identity"], identity)
-        return
-    if resume:
-        note(f"{folder} has no checkpoint yet, so training starts afresh.")
-    held_out = [case for case in cohort.cases if case.held_out]
-    roles = {"labelled": cohort.labelled, "unlabelled": cohort.unlabelled, "held_out": held_out}
-    write_json(
-        folder / CASES, {role: [case.name for case in cases] for role, cases in roles.items()} | {"identity": identity}
-    )
+def _announce(job: Job, cohort: Cohort, folds: int) -> None:
+    runs = 1 + folds * (2 if job.uses_unlabelled else 1)
+    seconds = runs * expected_seconds(replace(job, ranks=Ranks(job.ranks.device)), cohort)
+    work = f"{job.recipe.steps:,} steps" if runs == 1 else f"{runs} runs of {job.recipe.steps:,} steps"
+    say(f"Training will take about {duration(seconds)} ({work}). --minutes sets another budget.")
 
 
 def _finish(folder: Path, model: Model, cohort: Cohort, accuracy: list[Accuracy], ranks: Ranks, predict: bool) -> None:
