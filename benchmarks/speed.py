@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,7 +30,7 @@ from mcnet.workflows.check import sound_cohort
 from mcnet.workflows.fitting import Job
 from mcnet.workflows.scoring import score_model
 
-Part = Literal["help", "step", "windows", "methods"]
+Part = Literal["help", "step", "windows", "methods", "predict"]
 
 
 def seconds(work: Callable[[], Any], repeats: int, warm_ups: int = 0) -> float:
@@ -46,8 +47,7 @@ def seconds(work: Callable[[], Any], repeats: int, warm_ups: int = 0) -> float:
 
 
 def trainer_of(cohort: Cohort, method: str, recipe: str, device: torch.device, **flags: Any) -> Trainer:
-    chosen, how = resolve(method, recipe, flags)
-    job = Job(chosen, how.on(device), recipe, 0, Ranks(device))
+    job = Job(*resolve(method, recipe, flags), recipe, 0, Ranks(device)).sized()
     return job.trainer(cohort, *job.plan(cohort), Path())
 
 
@@ -146,6 +146,16 @@ def time_methods(cohort: Cohort, device: torch.device, flags: dict[str, Any]) ->
     return {"recipe": recipe, "patch": trainer.loader.plan.patch, "step_s": times}
 
 
+def time_predictions(cohort: Cohort, device: torch.device, folder: Path | None) -> dict[str, Any]:
+    """Each test scan once, already read, after one other scan has warmed the model up."""
+    if folder is None:
+        sys.exit("Timing predictions needs --model.")
+    model = mcnet.load(folder, str(device))
+    model.predict(cohort.labelled[0].read(1, cohort.options))
+    times = [seconds(partial(model.predict, case.read(1, cohort.options)), 1) for case in cohort.scorable]
+    return {"scans": len(times), "median_s": np.median(times), "longest_s": max(times), "patch": model.card.plan.patch}
+
+
 def main(
     data: tyro.conf.Positional[Path],
     parts: tuple[Part, ...] = ("help", "step", "windows", "methods"),
@@ -159,7 +169,8 @@ def main(
         data: The LA benchmark in the field's layout.
         parts: What to time.
         device: As for mcnet train.
-        model: A trained paper model, to time in place of an untrained one and to score with both kinds of windows.
+        model: A trained model. `predict` times it; `windows` takes a paper model in place of an untrained one, and
+            scores it with both kinds of windows.
         rehearse: Use a tiny network, only to see that the script runs.
     """
     chosen, cohort = choose_device(device), sound_cohort(data, ReadOptions(), 2 if rehearse else 8)
@@ -170,6 +181,7 @@ def main(
         "step": lambda: time_step(cohort, chosen, flags),
         "windows": lambda: time_windows(cohort, chosen, model, flags),
         "methods": lambda: time_methods(cohort, chosen, flags),
+        "predict": lambda: time_predictions(cohort, chosen, model),
     }
     print(
         json.dumps(

@@ -140,9 +140,7 @@ def test_the_tutorial_and_the_python_reference_run(tmp_path, monkeypatch, run):
         (tmp_path / "cohort" / old).rename(new)
     (tmp_path / "scan.nii.gz").write_bytes(next((tmp_path / "new_scans").iterdir()).read_bytes())
     on = Recipe.on
-    monkeypatch.setattr(
-        Recipe, "on", lambda *given: mcnet.training.recipe.replace(on(*given), steps=3, minutes=None)
-    )
+    monkeypatch.setattr(Recipe, "on", lambda *given: mcnet.training.recipe.replace(on(*given), steps=3, minutes=None))
     for command in commands(ROOT / "docs/tutorial.md"):
         assert run(*command).status == 0, command
     for block in blocks(ROOT / "docs/reference.md", "python"):

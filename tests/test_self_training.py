@@ -137,7 +137,7 @@ def test_a_bent_patch_is_read_where_scipy_reads_it(model, slice_axis):
 def test_more_minutes_buy_a_larger_network_and_steps_ignore_the_cores(monkeypatch):
     monkeypatch.setattr(sizing, "speed", lambda _: 2)
     sized = [Recipe(minutes=minutes).on(CPU) for minutes in (1, 30, 600)]
-    assert [(one.patch_voxels, one.width) for one in sized] == [(72_000, 8), (140_000, 8), (400_000, 16)]
+    assert [(one.patch_voxels, one.width) for one in sized] == [(36_000, 8), (72_000, 12), (400_000, 16)]
     monkeypatch.setattr(sizing, "speed", lambda _: 1000)
     assert Recipe(steps=10**6).on(CPU).patch_voxels == 72_000
     assert Recipe(minutes=1, width=4).on(CPU).width == 4

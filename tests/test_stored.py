@@ -51,5 +51,5 @@ def test_a_record_of_format_1_still_makes_a_table(phantoms, tmp_path):
 
 def test_a_record_of_format_1_keeps_its_name_and_stays_apart_from_todays_auto():
     cell = read_record(STORED / "record.json").cell
-    assert cell.name == "NAME"
+    assert cell.name == "mcnet-4-seed0-66292b0e"
     assert replace(cell, protocol=replace(cell.protocol, edition=2)).name != cell.name

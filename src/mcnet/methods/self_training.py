@@ -7,7 +7,7 @@ import torch
 from mcnet.methods.base import Batch, Losses, Method, Nets, Phase, Setup, Update, frozen_copy
 from mcnet.methods.losses import mse, sharpen, supervised_loss
 
-_LEAST_STEPS_OF_A_ROUND = 600
+_LEAST_STEPS_OF_A_ROUND = 1200
 _MOST_ROUNDS = 2
 
 

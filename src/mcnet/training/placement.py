@@ -81,8 +81,9 @@ class Placer:
 
     def _warp(self, rng: np.random.Generator) -> np.ndarray:
         """Rotation and scaling in millimetres; thick slices are only turned and scaled in their own plane."""
-        angles = rng.uniform(-1, 1, 3) * self.recipe.rotation
-        scales = (1 + self.recipe.scaling) ** (0.7 * rng.uniform(-1, 1) + 0.3 * rng.uniform(-1, 1, 3))
+        rotation, scaling = self.recipe.warps(self.plan)
+        angles = rng.uniform(-1, 1, 3) * rotation
+        scales = (1 + scaling) ** (0.7 * rng.uniform(-1, 1) + 0.3 * rng.uniform(-1, 1, 3))
         if self.plan.slice_axis is not None:
             across = np.arange(3) == self.plan.slice_axis
             angles, scales = angles * across, np.where(across, 1, scales)

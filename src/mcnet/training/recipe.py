@@ -35,11 +35,11 @@ class Recipe:
     patch: Triple | None = None
     """In voxels, along the plan's axes."""
     patch_voxels: int | None = None
-    """The size from which patch and resolution are planned. Default: 72,000 to a million, by device and --minutes."""
+    """The size from which patch and resolution are planned. Default: 36,000 to a million, by device and --minutes."""
     target_spacing: tuple[float, float, float] | None = None
     """What scans are resampled to, along the plan's axes."""
     width: int | None = None
-    """Channels of the finest level, doubled in each next one. Default: 8 or 16, by device and --minutes."""
+    """Channels of the finest level, doubled in each next one. Default: 8 to 16, by device and --minutes."""
     stem: bool = True
     """Fold the finest level into the channels of the next, which halves a step on a CPU."""
     light_decoders: bool = True
@@ -53,10 +53,10 @@ class Recipe:
     """The paper's random quarter turn and mirroring."""
     flips: bool = True
     """Mirror the axes that the plan finds safe."""
-    rotation: float = 20.0
-    """The largest rotation, in degrees."""
-    scaling: float = 0.25
-    """The largest change of size."""
+    rotation: float | None = None
+    """The largest rotation, in degrees. Default: 20, or 40 for thick slices, which turn only in their plane."""
+    scaling: float | None = None
+    """The largest change of size. Default: 0.25, or 0.4 for thick slices."""
     elastic: float = 0.05
     """The size of a smooth random bending, as a share of the patch's side."""
     texture: float = 1.0
@@ -120,6 +120,11 @@ class Recipe:
         voxels = math.prod(self.patch) if self.patch else self.patch_voxels
         batch = voxels * (self.labelled_patches + self.unlabelled_patches)
         return self.steps or steps_in(self.minutes or 0, device, batch, self.width)
+
+    def warps(self, plan: Plan) -> tuple[float, float]:
+        """The largest rotation and scaling."""
+        rotation, scaling = (20.0, 0.25) if plan.slice_axis is None else (40.0, 0.4)
+        return rotation if self.rotation is None else self.rotation, scaling if self.scaling is None else self.scaling
 
     def plan_request(self) -> PlanRequest:
         assert self.patch_voxels

@@ -17,21 +17,24 @@ class Size(NamedTuple):
     width: int
 
 
+_FOR_A_CPU, _FOR_A_GPU = Size(20, 72_000, 8), Size(400, 400_000, 16)
 _SIZES = (
-    Size(0, 72_000, 8),
-    Size(25, 140_000, 8),
-    Size(100, 140_000, 16),
-    Size(250, 400_000, 16),
+    Size(0, 36_000, 8),
+    _FOR_A_CPU,
+    Size(50, 72_000, 12),
+    Size(120, 140_000, 16),
+    _FOR_A_GPU,
     Size(1500, 1_000_000, 16),
 )
-_VOXELS_A_MINUTE = 80e6
+"""Each starts where it can have some 4,000 steps or more."""
+_VOXELS_A_MINUTE = 50e6
 """What that core trains on, at width 8."""
 
 
 def speed(device: torch.device) -> float:
     """In CPU cores without bfloat16."""
     if device.type == "cuda":
-        cores = torch.cuda.get_device_properties(device).multi_processor_count / 2
+        cores: float = torch.cuda.get_device_properties(device).multi_processor_count
     else:
         cores = torch.get_num_threads() ** 0.75 if device.type == "cpu" else 10
     return cores * (2.5 if has_fast_bfloat16(device) else 1)
@@ -40,7 +43,7 @@ def speed(device: torch.device) -> float:
 def size_for(minutes: float | None, device: torch.device) -> Size:
     """With a budget in steps, only the kind of device counts."""
     if minutes is None:
-        return _SIZES[0 if device.type == "cpu" else 3]
+        return _FOR_A_CPU if device.type == "cpu" else _FOR_A_GPU
     return max(size for size in _SIZES if size.least_work <= minutes * speed(device))
 
 
