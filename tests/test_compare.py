@@ -83,7 +83,7 @@ def test_compare_runs_skips_merges_and_keeps_protocols_apart(phantoms, tmp_path,
     assert "to do" not in merged.err
     assert [(line["method"], line["seeds"]) for line in merged.json["tables"][0]["lines"]] == [
         ("supervised", 2),
-        ("mcnet", 2),
+        ("mcnet-st", 2),
     ]
 
     first = read_records(here / "records")[0]

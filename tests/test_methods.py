@@ -44,7 +44,7 @@ def last_phase(trainer):
 @pytest.mark.parametrize("name", METHODS)
 def test_method_learns_held_out_phantoms(name, phantoms, cohort, tmp_path):
     own = {"ua-mt": {"passes": 2}, "duwm": {"passes": 2}, "bcp": {"steps": 220, "pretraining_share": 0.7}}
-    own["mcnet-st"] = {"rounds": 1}
+    own |= {"mcnet-st": {"rounds": 1}, "ad-mt": {"steps": 200}}
     flags = {"steps": 100} | own.get(name, {})
     model = mcnet.train(
         phantoms, tmp_path, method=name, learning_rate=0.02, precision="float32", predict=False, **flags
@@ -65,7 +65,7 @@ def test_gradient_comes_from_unlabelled_scans(name, cohort):
     images = batch.images.clone().requires_grad_()
     losses = phase.updates[0].losses(trainer.nets, batch._replace(images=images))
     sum(value for key, value in losses.items() if key[0] != "_").backward()
-    assert images.grad[batch.unlabelled].abs().sum() > 0
+    assert images.grad[phase.patches[0] :].abs().sum() > 0
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -139,7 +139,8 @@ class Refreshing(Method):
 
 
 def test_extras_follow_the_augmentation_and_are_refreshed(cohort):
-    trainer = trainer_for(replace(cohort, cases=cohort.labelled[:1] + cohort.unlabelled[:1]), Refreshing(), intensity=0)
+    two = replace(cohort, cases=cohort.labelled[:1] + cohort.unlabelled[:1])
+    trainer = trainer_for(two, Refreshing(), intensity=0, texture=0)
     stamps = []
     for _ in range(5):
         trainer.step()

@@ -242,7 +242,7 @@ def test_r4_a_model_needs_only_its_two_files(clean_run, model, tmp_path):
 @pytest.mark.parametrize(
     ("name", "old", "new", "cause"),
     [
-        ("model.json", b'"format": 1', b'"format": 2', "format 2, newer"),
+        ("model.json", b'"format": 2', b'"format": 3', "format 3, newer"),
         ("model.json", b"2.5", b"3.5", "damaged or was edited"),
         ("model.json", b"{", b"", "JSON"),
         ("model.safetensors", b"F32", b"F16", "damaged or was edited"),

@@ -140,7 +140,7 @@ def test_training_out_of_memory_says_what_to_change(phantoms, tmp_path, monkeypa
 
     monkeypatch.setattr(MCNet, "losses", cramped)
     with pytest.raises(mcnet.Refusal, match="smaller --patch"):
-        weights(phantoms, tmp_path)
+        weights(phantoms, tmp_path, method="mcnet")
 
 
 def test_r5_a_script_without_a_main_guard_runs_once_and_starts_no_process(phantoms, tmp_path):

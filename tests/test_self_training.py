@@ -123,7 +123,7 @@ def test_muon_moves_a_kernel_as_pytorchs_moves_a_matrix_and_skips_on_request():
 def test_a_bent_patch_is_read_where_scipy_reads_it(model, slice_axis):
     patch, voxels = (8, 12, 16), np.random.default_rng(0).normal(size=(30, 40, 40)).astype(np.float32)
     plan = replace(model.card.plan, patch=patch, slice_axis=slice_axis, spacing=(1.0, 1.0, 1.0))
-    one = Placer(plan, Recipe(elastic=0.2), 0, [voxels.shape], [[]]).place(range(1), 3)
+    one = Placer(plan, Recipe(elastic=0.8), 0, [voxels.shape], [[]]).place(range(1), 3)
     box = source_box(one, patch, voxels.shape)
     ours = cut([one], [box], [torch.from_numpy(np.stack([voxels] * 2)[(..., *box)])], [], patch, CPU).images[0, 0]
     shifts = ndimage.zoom(one.bend, (*np.divide(patch, one.bend.shape[:3]), 1), order=1, mode="nearest")

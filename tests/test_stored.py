@@ -13,7 +13,7 @@ from mcnet.files import read_json, write_json
 from mcnet.report.records import read_record
 from mcnet.training.checkpoint import Checkpoints
 
-STORED = Path(__file__).parent / "stored" / "format-1"
+FIRST, SECOND = (Path(__file__).parent / "stored" / f"format-{number}" for number in (1, 2))
 
 
 def unfinished(stored, phantoms, root):
@@ -29,27 +29,41 @@ def unfinished(stored, phantoms, root):
 
 def test_a_model_of_format_1_still_segments():
     scan, truth = phantom(99, (16, 16, 16))
-    result = mcnet.load(STORED / "model").predict(scan)
+    result = mcnet.load(FIRST / "model").predict(scan)
     assert result.voxels == pytest.approx({"chamber": 88, "wall": 184}, abs=2)
     assert (result.mask.voxels == truth.voxels)[truth.voxels > 0].mean() > 0.5
 
 
 def test_an_unfinished_run_of_format_1_goes_on_with_the_settings_it_began_with(phantoms, tmp_path):
     command = {"steps": 400, "width": 2, "learning_rate": 0.02, "precision": "float32", "predict": False}
-    model = mcnet.train(phantoms, unfinished(STORED, phantoms, tmp_path), resume=True, **command)
+    model = mcnet.train(phantoms, unfinished(FIRST, phantoms, tmp_path), resume=True, **command)
     settings = model.card.training["settings"]
     assert (settings["method"], settings["recipe"], settings["optimiser"]) == ("mcnet", "auto-0.1", "adamw")
     log = [json.loads(line) for line in (tmp_path / "run/log.jsonl").read_text().splitlines()]
     assert next(line["dice"] for line in log if line["step"] > 300) < 1.2  # Untrained, it is 1.8.
-    assert log[:100] == Checkpoints(STORED).load()["log"][:100]
+    assert log[:100] == Checkpoints(FIRST).load()["log"][:100]
 
 
 def test_a_record_of_format_1_still_makes_a_table(phantoms, tmp_path):
-    line = mcnet.compare(phantoms, tmp_path, merge=[STORED / "record.json"], time_limit=0).tables[-1].lines[0]
+    line = mcnet.compare(phantoms, tmp_path, merge=[FIRST / "record.json"], time_limit=0).tables[-1].lines[0]
     assert (line["method"], line["dice"]) == ("mcnet", pytest.approx(66.26, abs=0.01))
 
 
 def test_a_record_of_format_1_keeps_its_name_and_stays_apart_from_todays_auto():
-    cell = read_record(STORED / "record.json").cell
+    cell = read_record(FIRST / "record.json").cell
     assert cell.name == "mcnet-4-seed0-66292b0e"
     assert replace(cell, protocol=replace(cell.protocol, edition=2)).name != cell.name
+
+
+def test_a_model_and_a_record_of_format_2_still_open():
+    voxels = mcnet.load(SECOND / "model").predict(phantom(99, (16, 16, 16))[0]).voxels
+    assert voxels == pytest.approx({"chamber": 57, "wall": 81}, abs=2)
+    assert read_record(SECOND / "record.json").cell.name == "mcnet-st-4-seed0-0a730f28"
+
+
+def test_an_unfinished_run_of_format_2_goes_on_in_its_round_of_self_training(phantoms, tmp_path):
+    command = {"steps": 400, "rounds": 1, "width": 2, "learning_rate": 0.02, "precision": "float32", "predict": False}
+    mcnet.train(phantoms, unfinished(SECOND, phantoms, tmp_path), resume=True, **command)
+    log = [json.loads(line) for line in (tmp_path / "run/log.jsonl").read_text().splitlines()]
+    assert next(line["masks"] for line in log if line["step"] > 332) < 0.4  # Untrained, it is 0.9.
+    assert log[:160] == Checkpoints(SECOND).load()["log"][:160]

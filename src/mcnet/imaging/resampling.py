@@ -12,6 +12,7 @@ import numpy as np
 
 Array = Any
 _SLAB_VALUES = 2**24
+_SLAB_ROWS = 24
 
 
 def _weights(source: int, target: int) -> np.ndarray:
@@ -58,7 +59,8 @@ def resample_slabs(
 
 
 def _slabs(voxels: np.ndarray, channels: int) -> Iterator[np.ndarray]:
-    rows = max(1, _SLAB_VALUES // (channels * voxels[0].size))
+    # Thin slabs spare the products with the zeros of the first axis's weights.
+    rows = max(1, min(_SLAB_VALUES // (channels * voxels[0].size), _SLAB_ROWS))
     return (voxels[None, row : row + rows] for row in range(0, len(voxels), rows))
 
 
