@@ -20,7 +20,7 @@ def _runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     # The margin keeps the end of one row or plane from touching the start of the next.
     padded = np.zeros(np.add(mask.shape, (0, 1, 2)), bool)
     padded[:, :-1, 1:-1] = mask
-    line, (_, rows, row) = padded.ravel(), padded.shape
+    line, rows, row = padded.ravel(), mask.shape[1] + 1, mask.shape[2] + 2
     starts, ends = np.flatnonzero(line[1:] != line[:-1]).reshape(-1, 2).T.copy()
     own, other = [], []
     for offset in (row, (rows - 1) * row, rows * row, (rows + 1) * row):

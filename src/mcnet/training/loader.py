@@ -44,7 +44,8 @@ class Loader:
 
     def draft_with(self, teacher: VNet | None, start: int) -> None:
         """From step `start` on, unlabelled patches take this teacher's masks as their targets."""
-        self._drafts = teacher and Drafts(self.store, self.plan, teacher, self.device, self.placer.seed, start)
+        seed = self.placer.seed
+        self._drafts = None if teacher is None else Drafts(self.store, self.plan, teacher, self.device, seed, start)
 
     def batch(self, nets: Nets, step: int, counts: tuple[int, int], clock: list[float]) -> Batch:
         placements = self._placements(step, counts)
