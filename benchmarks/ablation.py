@@ -19,6 +19,7 @@ VARIANTS: dict[str, tuple[Method, dict[str, Any]]] = {
     "supervised": (Supervised(), {}),
     "adamw": (MCNetST(), {"optimiser": "adamw", "learning_rate": 5e-3, "weight_decay": 0.01}),
     "no-bending-or-texture": (MCNetST(), {"elastic": 0.0, "texture": 0.0}),
+    "no-shifted-pass": (MCNetST(), {"windows": "auto"}),
 }
 
 

@@ -20,7 +20,8 @@ from mcnet.cohort.phantoms import phantom
 from mcnet.inference import Model
 from mcnet.inference.review import AT_EDGE, EMPTY, IN_PIECES, ODD_VOLUME, class_flags
 from mcnet.inference.uncertainty import answer_window
-from mcnet.inference.windows import Windows, auto_windows, averaged_slabs
+from mcnet.inference.windows import Windows, auto_windows, averaged_slabs, with_shifted_pass
+from mcnet.networks import NetworkSpec
 
 SCAN = nib.Nifti1Image(IMAGE, AFFINE)
 CPU = torch.device("cpu")
@@ -227,7 +228,7 @@ def test_onnx_gives_the_same_probabilities_at_another_size(recipe, phantoms, tmp
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
     scan = phantom(50, (32, 16, 48))[0]
     theirs, doubt = session.run(None, {"image": model.card.plan.prepare(scan)[None]})
-    ours = model.predict(scan, windows="auto", probabilities=True, postprocess=False)
+    ours = model.predict(scan, windows="auto" if recipe == "paper" else None, probabilities=True, postprocess=False)
     assert np.allclose(np.moveaxis(theirs[0], 0, -1), ours.probabilities.voxels, atol=1e-4)
     assert (theirs[0].argmax(0) == ours.mask.voxels).mean() > 0.9999
     assert np.allclose(doubt[0, 0], ours.uncertainty.voxels, atol=1e-3)
@@ -255,3 +256,14 @@ def test_a_damaged_or_newer_model_is_refused_by_name(clean_run, tmp_path, name, 
     with pytest.raises(mcnet.Refusal, match=cause) as caught:
         mcnet.load(tmp_path)
     assert name in str(caught.value)
+
+
+@pytest.mark.parametrize("stem", [(2, 2, 2), (1, 2, 2)])
+def test_the_shifted_pass_evens_out_odd_and_even_voxels_and_moves_nothing(stem):
+    images, spec = torch.rand(2, 1, 4, 6, 8), NetworkSpec(stem=stem)
+    odd = (torch.arange(8) % 2).float()
+    answer = with_shifted_pass(images, lambda given: given + odd, spec)
+    # The last plane of a shifted axis is seen only once.
+    inner = slice(-1 if stem[0] == 2 else None)
+    torch.testing.assert_close(answer[..., inner, :-1, :-1], images[..., inner, :-1, :-1] + 0.5)
+    torch.testing.assert_close(answer[..., -1, :], (images + odd)[..., -1, :])

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -13,6 +13,7 @@ from mcnet import __version__
 from mcnet.cohort import Classes, Plan
 from mcnet.errors import Refusal, reading
 from mcnet.files import read_json, rebuilt, write_bytes, write_json
+from mcnet.inference.windows import Covering
 from mcnet.networks import NetworkSpec, Triple, VNet
 
 FORMAT = 2
@@ -23,7 +24,7 @@ CARD, WEIGHTS = "model.json", "model.safetensors"
 class Testing:
     """How the model predicts unless told otherwise."""
 
-    windows: Literal["paper", "auto"]
+    windows: Covering
     stride: Triple
     """Of the paper's windows."""
     decoders: tuple[int, ...]

@@ -4,6 +4,7 @@ import json
 import logging
 import warnings
 from dataclasses import asdict
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,16 +15,18 @@ from mcnet.errors import Refusal
 from mcnet.files import write_bytes
 from mcnet.inference.card import FORMAT, Card
 from mcnet.inference.uncertainty import answer_window
+from mcnet.inference.windows import with_shifted_pass
 from mcnet.networks import VNet
 
 
 class _Exported(nn.Module):
     def __init__(self, card: Card, network: VNet) -> None:
         super().__init__()
-        self.network, self.decoders = network.folded().cpu(), card.testing.decoders
+        self.network, self.testing = network.folded().cpu(), card.testing
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        answer = answer_window(image, self.network, self.decoders)
+        once = partial(answer_window, network=self.network, decoders=self.testing.decoders)
+        answer = with_shifted_pass(image, once, self.network.spec) if self.testing.windows == "shifted" else once(image)
         return answer[:, :-1], answer[:, -1:]
 
 

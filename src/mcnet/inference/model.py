@@ -19,7 +19,7 @@ from mcnet.inference.card import Card, checksum, read_model
 from mcnet.inference.devices import choose_device, has_fast_bfloat16, memory_budget, own_random_state
 from mcnet.inference.review import UNLIKE, Confidence, class_flags
 from mcnet.inference.uncertainty import answer_window, likeliest, with_dropout
-from mcnet.inference.windows import Windows, auto_windows, averaged_slabs, paper_windows
+from mcnet.inference.windows import Covering, Windows, auto_windows, averaged_slabs, paper_windows, with_shifted_pass
 from mcnet.metrics.pieces import without_islands
 from mcnet.networks import VNet
 
@@ -28,8 +28,9 @@ from mcnet.networks import VNet
 class PredictOptions:
     """How to predict. The defaults are the model's own."""
 
-    windows: Literal["paper", "auto"] | None = None
-    """The paper's overlapping patches, or as few large passes as memory allows. Default: as the recipe says."""
+    windows: Covering | None = None
+    """auto takes as few large passes as memory allows, shifted repeats each one voxel further on, and paper takes the
+    paper's overlapping patches. Default: as the recipe says."""
     decoder: Literal["A", "B", "C"] | None = None
     """Use this decoder alone."""
     uncertainty: Literal["decoders", "dropout"] = "decoders"
@@ -146,6 +147,8 @@ class Model:
         answer = partial(
             answer_window, network=network, decoders=decoders, sampler=sampler, passes=max(options.dropout_passes, 1)
         )
+        if (options.windows or self.card.testing.windows) == "shifted":
+            answer = partial(with_shifted_pass, answer=answer, spec=network.spec)
         # On a CPU float32 is fast enough, and gives the same mask on every machine.
         halved = self.device.type == "cuda" and has_fast_bfloat16(self.device)
         answer_quickly = torch.autocast(self.device.type, torch.bfloat16, halved)(answer)
@@ -167,7 +170,7 @@ class Model:
 
     def _windows(self, shape: Sequence[int], options: PredictOptions, budget: float) -> Windows:
         card = self.card
-        if (options.windows or card.testing.windows) == "auto":
+        if (options.windows or card.testing.windows) != "paper":
             return auto_windows(shape, card.plan.patch, card.network, budget)
         windows = paper_windows(shape, card.plan.patch, card.testing.stride, card.network, budget)
         return windows if self.device.type == "cuda" else replace(windows, batch=1)

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from mcnet.errors import Refusal
 from mcnet.inference.devices import GIB
 from mcnet.networks import NetworkSpec
 
+Covering = Literal["shifted", "auto", "paper"]
 _SLAB_VALUES = 2**24
 
 
@@ -76,6 +78,19 @@ def auto_windows(shape: Sequence[int], patch: Sequence[int], spec: NetworkSpec, 
     # Strides in whole units keep every window on the same downsampling grid as a single pass.
     stride = [max((side - least // 2) // unit, 1) * unit for side, least, unit in zip(size, patch, units, strict=True)]
     return Windows(tuple(padded), tuple(size), tuple(stride), True)
+
+
+def with_shifted_pass(images: Tensor, answer: Callable[[Tensor], Tensor], spec: NetworkSpec) -> Tensor:
+    """The mean of `answer` on the windows as they are and moved by one voxel.
+
+    A strided network answers a little differently on odd and even voxels; the mean evens that out.
+    """
+    first_stride = next((stride for stride in (spec.stem, *spec.strides) if max(stride) > 1), spec.stem)
+    x, y, z = (int(side > 1) for side in first_stride)
+    shared = (..., *(slice(-1 if moved else None) for moved in (x, y, z)))
+    plain = answer(images)
+    change = answer(F.pad(images[shared], (z, 0, y, 0, x, 0)))[..., x:, y:, z:] - plain[shared]
+    return plain.add(F.pad(change, (0, z, 0, y, 0, x)), alpha=0.5)
 
 
 def averaged_slabs(

@@ -8,6 +8,7 @@ import torch
 
 from mcnet.cohort import Plan, PlanRequest
 from mcnet.inference.card import Testing
+from mcnet.inference.windows import Covering
 from mcnet.methods import Optimiser
 from mcnet.networks import NetworkSpec, Triple
 from mcnet.training.sizing import Size, size_for, steps_in
@@ -80,8 +81,8 @@ class Recipe:
     averaging: float = 0.99
     """The decay of the running average of weights that becomes the model; 0 keeps the last step's."""
 
-    windows: Literal["auto", "paper"] = "auto"
-    """How the model covers a scan."""
+    windows: Covering = "shifted"
+    """How the model covers a scan; see mcnet predict."""
     window_stride: Triple = (18, 18, 4)
     """Of the paper's windows."""
     postprocess: Literal["planned", "none", "largest"] = "planned"
@@ -197,6 +198,7 @@ RECIPES = {
         optimiser="adamw",
         learning_rate=5e-3,
         weight_decay=0.01,
+        windows="auto",
     ),
     "paper": PAPER,
     "paper-pancreas": replace(PAPER, patch=(96, 96, 96), window_stride=(16, 16, 16), quarter_turns=False),
