@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,11 @@ def table(path: Path, pool: list[Case], outlined: set[str]) -> Path:
 
 
 def main(
-    data: tyro.conf.Positional[Path], first: int = 3, steps: int = 400, seeds: tuple[int, ...] = (0, 1, 2)
+    data: tyro.conf.Positional[Path],
+    first: int = 3,
+    steps: int = 400,
+    seeds: tuple[int, ...] = (0, 1, 2),
+    recipe: str = "auto",
 ) -> None:
     """`data` is a one-channel data set with masks throughout; its last 20 training cases take no part."""
     cases = find_cases(data.resolve(), Findings())[0]
@@ -30,17 +35,13 @@ def main(
     start, rounds = {case.name for case in pool[:first]}, {}
     for seed in seeds:
         with tempfile.TemporaryDirectory() as scratch:
-            root = Path(scratch)
-            models = {
-                "before": mcnet.train(table(root / "before.csv", pool, start), root / "before", steps=steps, seed=seed)
-            }
+            root, train = Path(scratch), partial(mcnet.train, recipe=recipe, steps=steps, seed=seed)
+            models = {"before": train(table(root / "before.csv", pool, start), root / "before")}
             suggested = {path.name.removesuffix(".seg.nrrd") for path in (root / "before/outline_next").iterdir()}
             drawn = np.random.default_rng(seed).choice([case.name for case in pool[first:]], len(suggested), False)
             for name, added in (("suggested", suggested), ("random", set(drawn))):
                 cohort = table(root / f"{name}.csv", pool, start | added)
-                models[name] = mcnet.train(
-                    cohort, root / name, steps=steps, seed=seed, start_from=root / "before", predict=False
-                )
+                models[name] = train(cohort, root / name, start_from=root / "before", predict=False)
         rounds[seed] = {
             name: score_model(model, test, ReadOptions()).evaluation.mean["dice"] for name, model in models.items()
         }

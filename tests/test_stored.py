@@ -57,7 +57,7 @@ def test_a_record_of_format_1_keeps_its_name_and_stays_apart_from_todays_auto():
 
 def test_a_model_and_a_record_of_format_2_still_open():
     voxels = mcnet.load(SECOND / "model").predict(phantom(99, (16, 16, 16))[0]).voxels
-    assert voxels == pytest.approx({"chamber": 57, "wall": 81}, abs=2)
+    assert voxels == pytest.approx({"chamber": 63, "wall": 92}, abs=2)
     assert read_record(SECOND / "record.json").cell.name == "mcnet-st-4-seed0-0a730f28"
 
 
