@@ -6,11 +6,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from ablation import VARIANTS
 from scipy.stats import spearmanr
 
 from mcnet.methods import METHODS, RECONSTRUCTIONS
+from mcnet.metrics.statistics import bootstrap_mean
 from mcnet.report import tables
-from mcnet.report.records import AS_TRAINED, Protocol, Record, read_records
+from mcnet.report.records import AS_TRAINED, UNCLEANED, Protocol, Record, read_record, read_records
 from mcnet.report.studies import STUDIES
 
 ROOT = Path(__file__).parents[1]
@@ -44,14 +46,29 @@ def paper_tables(records: list[Record]) -> str:
     return "\n".join(texts)
 
 
+def case_dice(record: Record, view: str = AS_TRAINED) -> np.ndarray:
+    return 100 * np.array(
+        [np.mean([row[0] for row in rows.values()]) for _, rows in sorted(record.scores[view].items())]
+    )
+
+
 def review_order(records: list[Record]) -> str:
-    lines = ["| Data | Method | Seed | Test scans | Spearman |", "|---|---|---|---|---|"]
+    found: dict[str, list[str]] = {}
     for record in sorted(records, key=lambda record: (record.data_name, record.cell.method, record.cell.seed)):
-        dice = [np.mean([row[0] for row in record.scores[AS_TRAINED][case].values()]) for case in record.confidence]
-        correlation = spearmanr(list(record.confidence.values()), dice)[0]
-        lines.append(
-            f"| {record.data_name} | {record.cell.method} | {record.cell.seed} | {len(dice)} | {correlation:.2f} |"
-        )
+        dice = case_dice(record)
+        correlation = spearmanr([record.confidence[case] for case in sorted(record.confidence)], dice)[0]
+        found.setdefault(f"{record.data_name} | {record.cell.method} | {len(dice)}", []).append(f"{correlation:.2f}")
+    lines = [f"| {row} | {' '.join(by_seed)} |" for row, by_seed in found.items()]
+    return "\n".join(["| Data | Method | Test scans | Spearman, by seed |", "|---|---|---|---|", *lines]) + "\n"
+
+
+def ablation() -> str:
+    records = {name: read_record(ROOT / "results/ablation" / f"{name}.json") for name in VARIANTS}
+    lines = ["| Variant | Dice | Change [95%] | Dice, no post-processing |", "|---|---|---|---|"]
+    for name, record in records.items():
+        dice, change = case_dice(record), bootstrap_mean(case_dice(record) - case_dice(records["default"]))
+        shown = "" if name == "default" else f"{change.mean:+.2f} [{change.low:+.2f}, {change.high:+.2f}]"
+        lines.append(f"| {name} | {dice.mean():.2f} | {shown} | {case_dice(record, UNCLEANED).mean():.2f} |")
     return "\n".join(lines) + "\n"
 
 
@@ -72,6 +89,7 @@ def main() -> None:
     timed = [record for record in auto if "minutes" in record.cell.protocol.changes]
     made = {
         "default": by_protocol(timed),
+        "ablation": ablation(),
         "methods": by_protocol([record for record in auto if record not in timed]),
         "review": review_order(timed),
         "outline": outline_next(),

@@ -83,7 +83,8 @@ def test_out_of_memory_takes_smaller_windows(model, monkeypatch, caplog):
 
 
 def test_uncertainty_is_the_decoders_disagreement_and_the_mask_their_mean(model):
-    both, a, b = (model.predict(SCAN, decoder=one, probabilities=True, postprocess=False) for one in (None, "A", "B"))
+    plain = {"windows": "auto", "probabilities": True, "postprocess": False}
+    both, a, b = (model.predict(SCAN, decoder=one, **plain) for one in (None, "A", "B"))
     first, second = a.probabilities.voxels, b.probabilities.voxels
     assert np.allclose(both.uncertainty.voxels, np.abs(first - second).sum(-1) / 2, atol=1e-3)
     assert np.array_equal(both.mask.voxels, (first + second).argmax(-1))

@@ -35,7 +35,7 @@ def test_folds_keep_each_patient_and_each_copy_on_one_side(tmp_path, caplog):
 
 
 def test_folds_measure_accuracy_and_the_gain_then_fit_on_all(phantoms, tmp_path):
-    model = mcnet.train(phantoms, tmp_path, folds=2, steps=25, rounds=1, width=4, learning_rate=0.02)
+    model = mcnet.train(phantoms, tmp_path, method="mcnet", folds=2, steps=25, width=4, learning_rate=0.02)
     crossed, held_out = json.loads((tmp_path / "accuracy.json").read_text())
     assert sorted(crossed["case_dice"]) == [f"phantom_0{n}" for n in range(4)]
     assert (
