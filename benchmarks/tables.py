@@ -46,16 +46,10 @@ def paper_tables(records: list[Record]) -> str:
     return "\n".join(texts)
 
 
-def case_dice(record: Record, view: str = AS_TRAINED) -> np.ndarray:
-    return 100 * np.array(
-        [np.mean([row[0] for row in rows.values()]) for _, rows in sorted(record.scores[view].items())]
-    )
-
-
 def review_order(records: list[Record]) -> str:
     found: dict[str, list[str]] = {}
     for record in sorted(records, key=lambda record: (record.data_name, record.cell.method, record.cell.seed)):
-        dice = case_dice(record)
+        dice = tables.case_dice([record])
         correlation = spearmanr([record.confidence[case] for case in sorted(record.confidence)], dice)[0]
         found.setdefault(f"{record.data_name} | {record.cell.method} | {len(dice)}", []).append(f"{correlation:.2f}")
     lines = [f"| {row} | {' '.join(by_seed)} |" for row, by_seed in found.items()]
@@ -66,9 +60,10 @@ def ablation() -> str:
     records = {name: read_record(ROOT / "results/ablation" / f"{name}.json") for name in VARIANTS}
     lines = ["| Variant | Dice | Change [95%] | Dice, no post-processing |", "|---|---|---|---|"]
     for name, record in records.items():
-        dice, change = case_dice(record), bootstrap_mean(case_dice(record) - case_dice(records["default"]))
+        dice, raw = (tables.case_dice([record], view) for view in (AS_TRAINED, UNCLEANED))
+        change = bootstrap_mean(dice - tables.case_dice([records["default"]]))
         shown = "" if name == "default" else f"{change.mean:+.2f} [{change.low:+.2f}, {change.high:+.2f}]"
-        lines.append(f"| {name} | {dice.mean():.2f} | {shown} | {case_dice(record, UNCLEANED).mean():.2f} |")
+        lines.append(f"| {name} | {dice.mean():.2f} | {shown} | {raw.mean():.2f} |")
     return "\n".join(lines) + "\n"
 
 

@@ -52,7 +52,7 @@ def _overall(record: Record, view: str) -> np.ndarray:
     return _mean(_mean(_scores(record, view), 0), 0)
 
 
-def _case_dice(records: Sequence[Record], view: str) -> np.ndarray:
+def case_dice(records: Sequence[Record], view: str = AS_TRAINED) -> np.ndarray:
     return _mean(np.array([_mean(_scores(record, view), 1)[:, 0] for record in records]), 0)
 
 
@@ -104,7 +104,7 @@ def _measured(ours: dict[int, Record], view: str, supervised: dict[int, Record])
     if view == AS_TRAINED and all(UNCLEANED in record.scores for record in runs):
         line["dice_uncleaned"] = float(np.mean([_overall(record, UNCLEANED)[0] for record in runs]))
     if seeds := sorted(ours.keys() & supervised.keys()):
-        differences = _case_dice([ours[seed] for seed in seeds], view) - _case_dice(
+        differences = case_dice([ours[seed] for seed in seeds], view) - case_dice(
             [supervised[seed] for seed in seeds], AS_TRAINED
         )
         gain = bootstrap_mean(differences[np.isfinite(differences)])
