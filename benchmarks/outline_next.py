@@ -11,9 +11,8 @@ import tyro
 import mcnet
 from mcnet.cohort import Case, Findings
 from mcnet.cohort.layouts import find_cases
-from mcnet.files import write_csv
-from mcnet.imaging import ReadOptions
-from mcnet.workflows.scoring import score_model
+from mcnet.experiments.scoring import score_model
+from mcnet.storage.files import write_csv
 
 
 def table(path: Path, pool: list[Case], outlined: set[str]) -> Path:
@@ -32,6 +31,7 @@ def main(
     """`data` is a one-channel data set with masks throughout; its last 20 training cases take no part."""
     cases = find_cases(data.resolve(), Findings())[0]
     pool, test = [case for case in cases if not case.held_out][:-20], [case for case in cases if case.held_out]
+    whole = mcnet.check(data).cohort
     start, rounds = {case.name for case in pool[:first]}, {}
     for seed in seeds:
         with tempfile.TemporaryDirectory() as scratch:
@@ -42,9 +42,7 @@ def main(
             for name, added in (("suggested", suggested), ("random", set(drawn))):
                 cohort = table(root / f"{name}.csv", pool, start | added)
                 models[name] = train(cohort, root / name, start_from=root / "before", predict=False)
-        rounds[seed] = {
-            name: score_model(model, test, ReadOptions()).evaluation.mean["dice"] for name, model in models.items()
-        }
+        rounds[seed] = {name: score_model(model, test, whole).evaluation.mean["dice"] for name, model in models.items()}
     print(
         json.dumps(
             {"data": data.name, "first": first, "added": len(suggested), "steps": steps, "dice": rounds}, indent=1

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mcnet.data.sampler import Placement
 from mcnet.networks import VNet
 from mcnet.networks.upsampling import Trilinear
-from mcnet.training.placement import Placement
 
 
 class PlainNet(nn.Module):

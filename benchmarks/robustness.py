@@ -23,9 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import forms
 
 import mcnet
-import mcnet.cli.evaluate
-import mcnet.cli.predict
-import mcnet.cli.train
+import mcnet.workflows.predict
 from mcnet.cli import main as command_line
 from mcnet.cohort.phantoms import write_phantoms
 from mcnet.methods import METHODS
@@ -103,7 +101,7 @@ def mutation_trials(root: Path, count: int, rng: random.Random) -> Counter[str]:
         forms.rtstruct(root / "rs.dcm", {"big": [((5, 8, 4), (17, 22, 6))]}),
     ]
     scans = [scan, forms.nifti(root / "a.nii.gz"), forms.itk(root / "a.nrrd"), forms.itk(root / "a.mha")]
-    predicting = ("predict", "-m", root / "model", "-o", out, "--spacing", 1, 1, 2, "-i")
+    predicting = ("predict", "-m", root / "model", "-o", out, "--spacing", 1, 1, 2, "--orientation", "RAS", "-i")
     trials = [(path, (*predicting, path)) for path in (*scans, forms.hdf5(root / "a.h5", image=forms.IMAGE))]
     trials += [(series / "3.dcm", (*predicting, series)), (root / "model/model.json", (*predicting, scan))]
     trials += [(data / name, ("check", data)) for name in ("dataset.json", "train.list")]

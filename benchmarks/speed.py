@@ -17,18 +17,18 @@ from plain import PlainNet, host_patch, mcnet_loss, sliding_windows
 
 import mcnet
 from mcnet.cohort import Cohort
+from mcnet.experiments.scoring import score_model
 from mcnet.imaging import ReadOptions
 from mcnet.inference import Model
-from mcnet.inference.card import Card
-from mcnet.inference.devices import GIB, choose_device, describe
+from mcnet.inference.card import Card, Testing
 from mcnet.methods import METHODS
-from mcnet.training.ranks import Ranks
+from mcnet.runtime.devices import GIB, choose_device, describe
+from mcnet.runtime.ranks import Ranks
+from mcnet.training.fitting import make_trainer
+from mcnet.training.request import Request
 from mcnet.training.schedule import clock_values
-from mcnet.training.settings import resolve
 from mcnet.training.trainer import Trainer
-from mcnet.workflows.check import sound_cohort
-from mcnet.workflows.fitting import Job
-from mcnet.workflows.scoring import score_model
+from mcnet.workflows.check import valid_cohort
 
 Part = Literal["help", "step", "windows", "methods", "predict"]
 
@@ -47,23 +47,24 @@ def seconds(work: Callable[[], Any], repeats: int, warm_ups: int = 0) -> float:
 
 
 def trainer_of(cohort: Cohort, method: str, recipe: str, device: torch.device, **flags: Any) -> Trainer:
-    job = Job(*resolve(method, recipe, flags), recipe, 0, Ranks(device)).sized()
-    return job.trainer(cohort, *job.plan(cohort), Path())
+    request = Request.of(METHODS[method](), recipe, 0, flags, describe(device)).for_budget()
+    return make_trainer(cohort, request.method, request.resolved(cohort), Ranks(device), Path())
 
 
 def baseline_of(trainer: Trainer) -> Callable[[], float]:
     """Steps from the trainer's present weights, on the patches that the trainer will see."""
-    network, store, placer = PlainNet(trainer.nets.student), trainer.loader.store, trainer.loader.placer
+    network, store = PlainNet(trainer.nets.student), trainer.loader.store
     optimiser = torch.optim.SGD(network.parameters(), 0.01, 0.9, weight_decay=1e-4)
-    scans = [store.block(index).float().cpu().numpy() for index in range(len(store.cases))]
-    steps, device, patch = iter(range(6000)), trainer.ranks.device, placer.plan.patch
+    scans = [store.images.block(scan)[0].float().cpu().numpy() for scan in range(len(store.cases))]
+    masks = [mask.numpy() for mask in store.whole_masks()]
+    steps, device, patch = iter(range(6000)), trainer.ranks.device, trainer.config.plan.patch
 
     def step() -> float:
-        number, streams = next(steps), (range(store.labelled), range(store.labelled, len(scans)))
-        places = [placer.place(stream, 2 * number + slot) for stream in streams for slot in (0, 1)]
-        images = np.stack([host_patch(scans[one.scan][0], one, patch) for one in places])
-        labels = np.stack([host_patch(scans[one.scan][1], one, patch) > 1 for one in places[:2]])
-        ramp = clock_values(trainer.recipe, 0, (number + 1) / 6000)[2]
+        number = next(steps)
+        places = trainer.loader.placements(number, (2, 2))
+        images = np.stack([host_patch(scans[one.scan], one, patch) for one in places])
+        labels = np.stack([host_patch(masks[one.scan], one, patch) > 0 for one in places[:2]])
+        ramp = clock_values(trainer.config.optimiser, 0, (number + 1) / 6000)[2]
         loss = mcnet_loss(
             network, torch.tensor(images, device=device)[:, None], torch.tensor(labels, device=device), ramp
         )
@@ -100,15 +101,15 @@ def time_windows(cohort: Cohort, device: torch.device, folder: Path | None, flag
         model = mcnet.load(folder, str(device))
     else:
         trainer = trainer_of(cohort, "mcnet", "paper", device, **flags)
-        plan, network = trainer.loader.plan, trainer.network
+        plan, network = trainer.config.plan, trainer.network
         with torch.no_grad():
             # An untrained network gives one answer everywhere until batch norm has seen a patch.
             for module in network.modules():
                 if isinstance(module, torch.nn.BatchNorm3d):
                     module.momentum = 1.0
-            network(trainer.loader.batch(trainer.nets, 0, (1, 0), [0.0] * 4).images)
-        testing = trainer.recipe.testing(plan, network.spec, None)
-        model = Model(Card(plan, cohort.classes, cohort.channels, network.spec, testing, {}), network, device)
+            network(trainer.loader.batch(0, (1, 0), [0.0] * 4).images)
+        testing = Testing("paper", trainer.config.testing.window_stride, (0, 1), "none")
+        model = Model(Card(plan, cohort.classes, cohort.channels, network.spec, testing, {}), network, "", device)
     scan, card, found = cohort.scorable[0].read(1, cohort.options), model.card, {}
     network, image = PlainNet(model.network).eval().to(device), card.plan.prepare(scan)[0]
     counts = (5, 2) if device.type == "cuda" else (1, 0)
@@ -130,9 +131,7 @@ def time_windows(cohort: Cohort, device: torch.device, folder: Path | None, flag
         "equal_voxels": float(np.mean((found["plain"] > 0.5) == (found["tuned"].mask.voxels > 0))),
     }
     for windows in ("paper", "auto") if folder else ():
-        result[f"{windows}_dice"] = score_model(
-            model, cohort.scorable, cohort.options, windows=windows
-        ).evaluation.mean["dice"]
+        result[f"{windows}_dice"] = score_model(model, cohort.scorable, cohort, windows=windows).evaluation.mean["dice"]
     return result
 
 
@@ -141,9 +140,9 @@ def time_methods(cohort: Cohort, device: torch.device, flags: dict[str, Any]) ->
     few, times = replace(cohort, cases=cohort.labelled + cohort.unlabelled[:4]), {}
     for name in METHODS:
         trainer = trainer_of(few, name, recipe, device, **flags)
-        trainer.position.step = trainer.recipe.steps // 2  # Past any pre-training.
+        trainer.position.step = trainer.config.budget.steps // 2  # Past any pre-training.
         times[name] = seconds(trainer.step, *counts)
-    return {"recipe": recipe, "patch": trainer.loader.plan.patch, "step_s": times}
+    return {"recipe": recipe, "patch": trainer.config.plan.patch, "step_s": times}
 
 
 def time_predictions(cohort: Cohort, device: torch.device, folder: Path | None) -> dict[str, Any]:
@@ -173,7 +172,7 @@ def main(
             scores it with both kinds of windows.
         rehearse: Use a tiny network, only to see that the script runs.
     """
-    chosen, cohort = choose_device(device), sound_cohort(data, ReadOptions(), 2 if rehearse else 8)
+    chosen, cohort = choose_device(device), valid_cohort(data, ReadOptions(), 2 if rehearse else 8)
     flags = {"width": 2, "patch": (16, 16, 16)} if rehearse else {}
     helping = [sys.executable, "-m", "mcnet", "--help"]
     work: dict[str, Callable[[], Any]] = {
@@ -185,7 +184,9 @@ def main(
     }
     print(
         json.dumps(
-            {"device": describe(chosen), "torch": torch.__version__} | {part: work[part]() for part in parts}, indent=1
+            {"device": describe(chosen).description, "torch": torch.__version__}
+            | {part: work[part]() for part in parts},
+            indent=1,
         )
     )
 

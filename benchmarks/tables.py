@@ -9,11 +9,11 @@ import numpy as np
 from ablation import VARIANTS
 from scipy.stats import spearmanr
 
+from mcnet.experiments import tables
+from mcnet.experiments.records import AS_TRAINED, RAW, Protocol, Record, read_record, read_records
+from mcnet.experiments.studies import STUDIES
 from mcnet.methods import METHODS, RECONSTRUCTIONS
 from mcnet.metrics.statistics import bootstrap_mean
-from mcnet.report import tables
-from mcnet.report.records import AS_TRAINED, UNCLEANED, Protocol, Record, read_record, read_records
-from mcnet.report.studies import STUDIES
 
 ROOT = Path(__file__).parents[1]
 
@@ -60,7 +60,7 @@ def ablation() -> str:
     records = {name: read_record(ROOT / "results/ablation" / f"{name}.json") for name in VARIANTS}
     lines = ["| Variant | Dice | Change [95%] | Dice, no post-processing |", "|---|---|---|---|"]
     for name, record in records.items():
-        dice, raw = (tables.case_dice([record], view) for view in (AS_TRAINED, UNCLEANED))
+        dice, raw = (tables.case_dice([record], view) for view in (AS_TRAINED, RAW))
         change = bootstrap_mean(dice - tables.case_dice([records["default"]]))
         shown = "" if name == "default" else f"{change.mean:+.2f} [{change.low:+.2f}, {change.high:+.2f}]"
         lines.append(f"| {name} | {dice.mean():.2f} | {shown} | {raw.mean():.2f} |")

@@ -146,7 +146,7 @@ def test_an_imported_model_computes_what_its_weights_say(decoders, tmp_path, run
         model.predict(forms.nifti(tmp_path / "a.nii"))
 
 
-def test_r4_a_checkpoint_that_would_run_code_is_refused(tmp_path, run):
+def test_a_checkpoint_that_would_run_code_is_refused(tmp_path, run):
     class Trap:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "sprung"),)

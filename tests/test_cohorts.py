@@ -92,22 +92,22 @@ def swapped_segments(root):
 
 ROWS = "a,x/a scan.nii,y/a.nii,1\nb,x/b scan.nii,y/b.nii,2\nc,x/c scan.nii,,3\n"
 LAYOUTS = {
-    "P1 plain": laid_out("images/{}.nii.gz", "labels/{}.nii.gz"),
-    "P1 nnU-Net": laid_out("imagesTr/{}_0000.nii.gz", "labelsTr/{}.nii.gz"),
-    "P1 Decathlon": decathlon,
-    "P1 MONAI Label": monai_label,
+    "plain": laid_out("images/{}.nii.gz", "labels/{}.nii.gz"),
+    "nnU-Net": laid_out("imagesTr/{}_0000.nii.gz", "labelsTr/{}.nii.gz"),
+    "Decathlon": decathlon,
+    "MONAI Label": monai_label,
     "LA": benchmark("2018LA_Seg_Training Set/{}/mri_norm2.h5"),
     "Pancreas-CT": benchmark("Pancreas_h5/{}_norm.h5"),
-    "P11 ACDC": benchmark("data/{}.h5"),
+    "ACDC": benchmark("data/{}.h5"),
     "a folder a case": laid_out("{}/lgemri.nii", "{}/laendo.nii"),
     "a DICOM folder a case": dicom_folders,
-    "L11 a file a structure": per_structure,
-    "S3 swapped segments": swapped_segments,
-    "P2 litter": with_litter,
-    "P10 suffix": laid_out("images/{}.nii.gz", "labels/{}_seg.nii"),
-    "P10 prefix": laid_out("images/{}.nii.gz", "labels/GT-{}.nii"),
+    "a file a structure": per_structure,
+    "swapped segments": swapped_segments,
+    "litter": with_litter,
+    "masks with a suffix": laid_out("images/{}.nii.gz", "labels/{}_seg.nii"),
+    "masks with a prefix": laid_out("images/{}.nii.gz", "labels/GT-{}.nii"),
     "CSV": table("case,image,mask,patient\n" + ROWS),
-    "P11 CSV from a spreadsheet": table(
+    "CSV from a spreadsheet": table(
         "\ufeffMy cohort\r\n\r\n" + ("Case , Image,Mask,Patient\n,,,\n" + ROWS).replace(",", ";").replace("\n", " \r\n")
     ),
 }
@@ -121,7 +121,7 @@ def test_layouts_give_the_same_cases_and_classes(layout, tmp_path):
     assert [(case.name, case.mask is not None) for case in cohort.cases] == CASES
     assert cohort.classes.by_value == {1: "big", 2: "small"}
     assert [[part.voxels for _, part in cohort.structures(index)] for index in (1, 2)] == [[1176] * 2, [320] * 2]
-    assert any("paired" in text for text in checked.notes) == layout.startswith("P10")
+    assert any("paired" in text for text in checked.notes) == layout.startswith("masks with")
 
 
 def adding(name, voxels, **declared):
@@ -159,26 +159,26 @@ def escaping_name(root):
 
 
 PROBLEMS = {
-    "L5 undeclared": (
+    "undeclared": (
         adding("labels/case1.nii.gz", with_stray_voxel(9), labels=NAMES),
         "case1.nii.gz: 1 voxels hold the value 9",
     ),
-    "L5 stray": (adding("labels/case1.nii.gz", with_stray_voxel(9)), "case1.nii.gz: 1 voxels hold the value 9"),
-    "L6 two conventions": (adding("labels/case1.nii.gz", (LABELS > 0).astype(np.uint8) * 255), "--label-map 255=1"),
-    "L7 empty": (adding("labels/case1.nii.gz", LABELS * 0), "case1.nii.gz: is empty. Is it a true negative"),
-    "L8 class in no mask": (lambda root: declare(root, labels=NAMES | {"spleen": 3}), "holds the class spleen"),
-    "L9 ignore": (lambda root: declare(root, labels=NAMES | {"ignore": 3}), "ignore label"),
-    "L10 regions": (
+    "stray": (adding("labels/case1.nii.gz", with_stray_voxel(9)), "case1.nii.gz: 1 voxels hold the value 9"),
+    "two conventions": (adding("labels/case1.nii.gz", (LABELS > 0).astype(np.uint8) * 255), "--label-map 255=1"),
+    "empty": (adding("labels/case1.nii.gz", LABELS * 0), "case1.nii.gz: is empty. Is it a true negative"),
+    "class in no mask": (lambda root: declare(root, labels=NAMES | {"spleen": 3}), "holds the class spleen"),
+    "ignore": (lambda root: declare(root, labels=NAMES | {"ignore": 3}), "ignore label"),
+    "regions": (
         lambda root: declare(root, labels={"background": 0, "whole": [1, 2]}),
         "regions are not supported (whole)",
     ),
-    "G12 sided": (unoriented_and_sided, "bare.nii: the orientation is unknown"),
-    "P3 mask alone": (adding("labels/ghost.nii.gz", LABELS), "ghost.nii.gz: no scan"),
-    "P3 not a suffix": (adding("labels/case21.nii.gz", LABELS), "case21.nii.gz: no scan"),
-    "P3 one name twice": (adding("images/case0.nii", IMAGE), "case0.nii.gz: these have one case name"),
-    "P5 copy held out": (copy_held_out, "copy.mha: are the same scan"),
-    "P5 one patient": (one_patient_on_both_sides, "one patient (p1)"),
-    "P6 no masks": (lambda root: shutil.rmtree(root / "labels"), "no training scan has a mask"),
+    "sided": (unoriented_and_sided, "bare.nii: the orientation is unknown"),
+    "mask alone": (adding("labels/ghost.nii.gz", LABELS), "ghost.nii.gz: no scan"),
+    "not a suffix": (adding("labels/case21.nii.gz", LABELS), "case21.nii.gz: no scan"),
+    "one name twice": (adding("images/case0.nii", IMAGE), "case0.nii.gz: these have one case name"),
+    "copy held out": (copy_held_out, "copy.mha: are the same scan"),
+    "one patient": (one_patient_on_both_sides, "one patient (p1)"),
+    "no masks": (lambda root: shutil.rmtree(root / "labels"), "no training scan has a mask"),
     "mixed geometry": (lambda root: forms.hdf5(root / "images/bare.h5", image=clean(8)[0]), "--spacing"),
     "unsafe name": (escaping_name, "cannot name a file"),
     "broken dataset.json": (
@@ -199,7 +199,7 @@ def test_problem_is_refused_before_anything_is_written(problem, command, tmp_pat
     assert not (tmp_path / "run").exists()
 
 
-def test_all_problems_come_at_once_and_sound_masks_are_drawn(tmp_path, run):
+def test_all_problems_come_at_once_and_valid_masks_are_drawn(tmp_path, run):
     root = plain_cohort(tmp_path / "data", 3, labels={1: IMAGE, 2: LABELS[1:]})
     (root / "images/case3.nii.gz").write_text("")
     outcome = run("check", root, "-o", tmp_path / "pictures", "--json")
@@ -209,7 +209,7 @@ def test_all_problems_come_at_once_and_sound_masks_are_drawn(tmp_path, run):
     assert [path.name for path in (tmp_path / "pictures").iterdir()] == ["case0.png"]
 
 
-def test_l7_empty_masks_once_explained(tmp_path):
+def test_empty_masks_once_explained(tmp_path):
     root = plain_cohort(tmp_path, labels={1: LABELS * 0})
     counts = [len(mcnet.check(root, empty_masks=meaning).cohort.labelled) for meaning in ("negative", "unlabelled")]
     assert counts == [2, 1]
@@ -217,11 +217,11 @@ def test_l7_empty_masks_once_explained(tmp_path):
     assert "all of its masks are empty" in mcnet.check(root, empty_masks="negative").problems[0]
 
 
-def test_l8_a_class_may_be_absent_from_one_case(tmp_path):
+def test_a_class_may_be_absent_from_one_case(tmp_path):
     assert mcnet.check(plain_cohort(tmp_path, labels={1: LABELS % 2})).problems == []
 
 
-@pytest.mark.parametrize("values", [(0, 4, 255), (0, 2, 300)], ids=["L1", "L13"])
+@pytest.mark.parametrize("values", [(0, 4, 255), (0, 2, 300)], ids=["255", "300"])
 def test_the_users_values_come_back(tmp_path, values, run):
     labels = np.array(values, np.uint16)[LABELS]
     root = plain_cohort(tmp_path / "data", labels={0: labels, 1: labels})
@@ -231,7 +231,7 @@ def test_the_users_values_come_back(tmp_path, values, run):
     assert np.array_equal(classes.user_values(LABELS), labels)
 
 
-def test_f5_a_4d_file_equals_one_file_a_channel_and_p4_a_missing_one_is_named(tmp_path, run):
+def test_a_4d_file_equals_one_file_a_channel_and_a_missing_one_is_named(tmp_path, run):
     for seed, name in enumerate("ab"):
         channels = [clean(seed)[0], -clean(seed + 5)[0]]
         nifti(tmp_path / f"4d/imagesTr/{name}.nii", np.stack(channels, -1))
@@ -265,7 +265,7 @@ def test_labelled_follows_the_data_sets_order_and_unlabelled_adds_scans(tmp_path
     assert [case.name for case in cohort.unlabelled] == ["case0", "case1", "extra"]
 
 
-def test_p10_letter_case_and_p2_odd_names(tmp_path):
+def test_letter_case_and_odd_names(tmp_path):
     root = plain_cohort(tmp_path, names=["Müller v1.2", "b", "c"])
     (root / "labels/Müller v1.2.nii.gz").rename(root / "labels/MU\u0308LLER V1.2.nii.gz")
     assert [case.name for case in mcnet.check(root).cohort.labelled] == ["Müller v1.2", "b"]

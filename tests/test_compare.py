@@ -7,10 +7,11 @@ import pytest
 from conftest import ROOT
 
 import mcnet
+import mcnet.cohort.phantoms
 from mcnet.cohort.benchmarks import LA_TEST, PANCREAS_TEST, PANCREAS_TRAINING, recognise
-from mcnet.report import tables
-from mcnet.report.records import AS_TRAINED, Cell, Protocol, Record, read_records
-from mcnet.report.studies import STUDIES
+from mcnet.experiments import tables
+from mcnet.experiments.records import AS_TRAINED, Cell, Protocol, Record, read_records
+from mcnet.experiments.studies import STUDIES
 
 QUICK = ("--steps", 3, "--width", 4)
 PROTOCOL = Protocol("0", "la", "paper", {}, "voxel", "")
@@ -18,7 +19,12 @@ PROTOCOL = Protocol("0", "la", "paper", {}, "voxel", "")
 
 def record(method, seed, dice, protocol=PROTOCOL):
     scores = {AS_TRAINED: {f"case{n}": {"atrium": [value, value / 2, 4.0, 1.0]} for n, value in enumerate(dice)}}
-    return Record(Cell(protocol, method, {}, 8, seed), "la", "", False, {}, {}, (), {AS_TRAINED: [5, 6]}, scores, {}, 0)
+    cell = Cell(protocol, method, {}, 8, seed)
+    unused = {"masks": "", "reconstruction": False, "training": {}, "versions": {}, "postprocessing": "none"}
+    return Record(
+        name=cell.name, cell=cell, data_name="la", cost={AS_TRAINED: [5, 6]}, scores=scores, confidence={}, misses=0,
+        **unused,
+    )  # fmt: skip
 
 
 RECORDS = [
@@ -87,7 +93,7 @@ def test_compare_runs_skips_merges_and_keeps_protocols_apart(phantoms, tmp_path,
     ]
 
     first = read_records(here / "records")[0]
-    mcnet.predict(here / "runs" / first.cell.name, phantoms, tmp_path / "out")
+    mcnet.predict(here / "runs" / first.name, phantoms, tmp_path / "out")
     separately = mcnet.evaluate(tmp_path / "out", phantoms).cases
     recorded = {case: row["wall"][0] for case, row in first.scores[AS_TRAINED].items()}
     assert recorded == pytest.approx({case: row["wall"].dice for case, row in separately.items()}, abs=1e-5)

@@ -31,50 +31,50 @@ def overlapping(folder):
 
 
 def labels_of(path, **options):
-    return CLASSES.indices(path, read_mask(path, Grid(SHAPE, AFFINE), ReadOptions(**options)))
+    return CLASSES.to_indices(path, read_mask(path, Grid(SHAPE, AFFINE), ReadOptions(**options)))
 
 
 SAME = {
-    "F2 nrrd": (lambda p: forms.itk(p / "a.nrrd", LABELS), {}),
-    "F2 mha": (lambda p: forms.itk(p / "a.mha", LABELS), {}),
-    "F4 trailing axis": (lambda p: nifti(p / "a.nii", LABELS[..., None]), {}),
-    "F10 hdf5": (lambda p: forms.hdf5(p / "a.h5", image=IMAGE, label=LABELS), {}),
-    "G2 reoriented": (lambda p: nifti(p / "a.nii", *forms.reoriented(LABELS, (2, 0, 1), (-1, 1, -1))), {}),
-    "G3 perturbed": (lambda p: nifti(p / "a.nii", LABELS, AFFINE + 1e-6 * np.tri(4).T * [[1], [1], [1], [0]]), {}),
-    "G7 resampled on request": (lambda p: finer(p / "a.nii"), {"mask_grid": "resample"}),
-    "G8 geometry adopted": (lambda p: nifti(p / "a.nii", LABELS, np.eye(4)), {"mask_grid": "adopt"}),
-    "G9 declared crop": (lambda p: nifti(p / "a.nii", LABELS[:, :, 1:], shifted([0, 0, 1])), {"mask_grid": "cropped"}),
-    "L2 almost whole": (lambda p: nifti(p / "a.nii", LABELS.astype(np.float32) - 5e-4), {}),
-    "L6 mapped": (lambda p: nifti(p / "a.nii", np.where(LABELS == 1, 255, LABELS)), {"label_map": ("255=1",)}),
-    "L11 one file a structure": (per_structure, {}),
-    "S1 cropped": (lambda p: slicer(p / "a.seg.nrrd", LABELS[5:32, 8:38, 4:19], SEGMENTS, shifted([5, 8, 4])), {}),
-    "S2 layers": (lambda p: slicer(p / "a.seg.nrrd", LAYERS, [("big", 1, 0), ("small", 1, 1)]), {}),
-    "S3 values swapped": (
+    "nrrd": (lambda p: forms.itk(p / "a.nrrd", LABELS), {}),
+    "mha": (lambda p: forms.itk(p / "a.mha", LABELS), {}),
+    "trailing axis": (lambda p: nifti(p / "a.nii", LABELS[..., None]), {}),
+    "hdf5": (lambda p: forms.hdf5(p / "a.h5", image=IMAGE, label=LABELS), {}),
+    "reoriented": (lambda p: nifti(p / "a.nii", *forms.reoriented(LABELS, (2, 0, 1), (-1, 1, -1))), {}),
+    "perturbed": (lambda p: nifti(p / "a.nii", LABELS, AFFINE + 1e-6 * np.tri(4).T * [[1], [1], [1], [0]]), {}),
+    "resampled on request": (lambda p: finer(p / "a.nii"), {"mask_grid": "resample"}),
+    "geometry adopted": (lambda p: nifti(p / "a.nii", LABELS, np.eye(4)), {"mask_grid": "adopt"}),
+    "declared crop": (lambda p: nifti(p / "a.nii", LABELS[:, :, 1:], shifted([0, 0, 1])), {"mask_grid": "cropped"}),
+    "almost whole": (lambda p: nifti(p / "a.nii", LABELS.astype(np.float32) - 5e-4), {}),
+    "mapped": (lambda p: nifti(p / "a.nii", np.where(LABELS == 1, 255, LABELS)), {"label_map": ("255=1",)}),
+    "one file a structure": (per_structure, {}),
+    "cropped": (lambda p: slicer(p / "a.seg.nrrd", LABELS[5:32, 8:38, 4:19], SEGMENTS, shifted([5, 8, 4])), {}),
+    "layers": (lambda p: slicer(p / "a.seg.nrrd", LAYERS, [("big", 1, 0), ("small", 1, 1)]), {}),
+    "values swapped": (
         lambda p: slicer(p / "a.seg.nrrd", -LABELS.astype(int) % 3, [("Small", 1, 0), ("big", 2, 0)]),
         {},
     ),
-    "S4 with a priority": (overlapping, {"priority": ("small",)}),
-    "D11 SEG": (lambda p: forms.dicom_seg(p / "seg.dcm", forms.dicom(p / "series")), {}),
-    "D11 RTSTRUCT": (lambda p: forms.rtstruct(p / "rs.dcm", BOXES), {}),
-    "D11 chosen structures": (
+    "with a priority": (overlapping, {"priority": ("small",)}),
+    "SEG": (lambda p: forms.dicom_seg(p / "seg.dcm", forms.dicom(p / "series")), {}),
+    "RTSTRUCT": (lambda p: forms.rtstruct(p / "rs.dcm", BOXES), {}),
+    "chosen structures": (
         lambda p: forms.rtstruct(p / "rs.dcm", {"BODY": [((1, 1, 1), (39, 47, 23))], **BOXES}),
         {"structures": ("big", "small")},
     ),
 }
 REFUSED = {
-    "G7 other resolution": (lambda p: finer(p / "a.nii"), "80x48x24 voxels of 0.4x.*40x48x24 voxels of 0.8x.*resample"),
-    "G8 origin off": (lambda p: nifti(p / "a.nii", LABELS, shifted([0, 0, 20])), "57.0.*7.0.*adopt"),
-    "G8 identity": (lambda p: nifti(p / "a.nii", LABELS, np.eye(4)), "1x1x1 mm"),
-    "G9 a slice fewer": (lambda p: nifti(p / "a.nii", LABELS[:, :, :-1]), "40x48x23.*40x48x24.*cropped"),
-    "L3 interpolated": (lambda p: nifti(p / "a.nii", np.where(LABELS == 2, 0.37, LABELS)), "0.37.*probabilities"),
-    "L4 image as mask": (lambda p: nifti(p / "a.nii", IMAGE), "swapped"),
-    "L4 8-bit image as mask": (lambda p: nifti(p / "a.nii", (IMAGE // 8).astype(np.uint8)), "swapped"),
-    "L5 negative": (lambda p: nifti(p / "a.nii", np.where(LABELS == 2, -1, LABELS.astype(np.int8))), "320 voxels.*-1"),
-    "L5 undeclared": (lambda p: nifti(p / "a.nii", np.where(LABELS == 2, 7, LABELS)), "320 voxels hold the value 7"),
-    "L11 overlap": (lambda p: per_structure(p, OVERLAPPING), "'big' and 'small' overlap in 320"),
-    "S4 overlap": (overlapping, "'big' and 'small' overlap in 320.*--priority"),
-    "S1 outside": (lambda p: slicer(p / "a.seg.nrrd", LABELS, SEGMENTS, shifted([0, 0, 8])), "outside the scan"),
-    "D11 other series": (lambda p: forms.rtstruct(p / "rs.dcm", {"big": [((5, 8, 30), (9, 12, 31))]}), "no slice"),
+    "other resolution": (lambda p: finer(p / "a.nii"), "80x48x24 voxels of 0.4x.*40x48x24 voxels of 0.8x.*resample"),
+    "origin off": (lambda p: nifti(p / "a.nii", LABELS, shifted([0, 0, 20])), "57.0.*7.0.*adopt"),
+    "identity": (lambda p: nifti(p / "a.nii", LABELS, np.eye(4)), "1x1x1 mm"),
+    "a slice fewer": (lambda p: nifti(p / "a.nii", LABELS[:, :, :-1]), "40x48x23.*40x48x24.*cropped"),
+    "interpolated": (lambda p: nifti(p / "a.nii", np.where(LABELS == 2, 0.37, LABELS)), "0.37.*probabilities"),
+    "image as mask": (lambda p: nifti(p / "a.nii", IMAGE), "swapped"),
+    "8-bit image as mask": (lambda p: nifti(p / "a.nii", (IMAGE // 8).astype(np.uint8)), "swapped"),
+    "negative": (lambda p: nifti(p / "a.nii", np.where(LABELS == 2, -1, LABELS.astype(np.int8))), "320 voxels.*-1"),
+    "undeclared": (lambda p: nifti(p / "a.nii", np.where(LABELS == 2, 7, LABELS)), "320 voxels hold the value 7"),
+    "overlapping files": (lambda p: per_structure(p, OVERLAPPING), "'big' and 'small' overlap in 320"),
+    "overlap": (overlapping, "'big' and 'small' overlap in 320.*--priority"),
+    "outside": (lambda p: slicer(p / "a.seg.nrrd", LABELS, SEGMENTS, shifted([0, 0, 8])), "outside the scan"),
+    "other series": (lambda p: forms.rtstruct(p / "rs.dcm", {"big": [((5, 8, 30), (9, 12, 31))]}), "no slice"),
 }
 
 
@@ -93,7 +93,7 @@ def test_form_is_refused_by_name_with_its_cause(form, tmp_path):
     assert str(path) in str(caught.value)
 
 
-def test_s5_one_empty_voxel_is_an_empty_mask(tmp_path):
+def test_one_empty_voxel_is_an_empty_mask(tmp_path):
     assert not labels_of(slicer(tmp_path / "a.seg.nrrd", np.zeros((1, 1, 1)), SEGMENTS, np.eye(4))).any()
 
 

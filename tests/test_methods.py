@@ -1,24 +1,26 @@
 """Every method on the real loop."""
 
 import copy
-import runpy
-import sys
 from dataclasses import dataclass, replace
 
 import pytest
 import torch
 from conftest import ROOT
+from torch.utils._pytree import tree_map
 
 import mcnet
+from mcnet.config.presets import RECIPES
+from mcnet.experiments.scoring import score_model
 from mcnet.imaging import ReadOptions
-from mcnet.methods import METHODS, Clock, Method, Nets, frozen_copy
+from mcnet.methods import METHODS, Method, Nets, Phase, Update, frozen_copy
+from mcnet.methods.choosing import find_method
 from mcnet.methods.losses import supervised_loss
-from mcnet.training.ranks import Ranks
-from mcnet.training.recipe import RECIPES
-from mcnet.training.settings import resolve
-from mcnet.workflows.check import sound_cohort
-from mcnet.workflows.fitting import Job
-from mcnet.workflows.scoring import score_model
+from mcnet.runtime.devices import describe
+from mcnet.runtime.ranks import Ranks
+from mcnet.storage.files import read_json
+from mcnet.training.fitting import make_trainer
+from mcnet.training.request import Request
+from mcnet.workflows.check import valid_cohort
 
 CPU = torch.device("cpu")
 SMALL = {"width": 4, "precision": "float32"}
@@ -26,19 +28,22 @@ SMALL = {"width": 4, "precision": "float32"}
 
 @pytest.fixture(scope="module")
 def cohort(phantoms):
-    return sound_cohort(phantoms, ReadOptions(), None)
+    return valid_cohort(phantoms, ReadOptions(), None)
+
+
+def request_for(method, recipe="auto", **flags):
+    return Request.of(find_method(method), recipe, 0, flags, describe(CPU))
 
 
 def trainer_for(cohort, method, recipe="auto", **flags):
-    method, how = resolve(method, recipe, SMALL | flags)
-    job = Job(method, how.on(CPU), recipe, 0, Ranks(CPU))
-    return job.trainer(cohort, *job.plan(cohort), None)
+    request = request_for(method, recipe, **SMALL | flags)
+    return make_trainer(cohort, request.method, request.resolved(cohort), Ranks(CPU), None)
 
 
 def last_phase(trainer):
     phase = trainer.phases[-1]
-    trainer.loader.draft_with(phase.drafted_by and trainer.nets.teacher, 0)
-    return phase, trainer.loader.batch(trainer.nets, 0, phase.patches, [1.0] * 4)
+    trainer.loader.set_teacher(phase.teacher and trainer.nets.teacher, 0)
+    return phase, trainer.loader.batch(0, phase.patches, [1.0] * 4)
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -50,7 +55,7 @@ def test_method_learns_held_out_phantoms(name, phantoms, cohort, tmp_path):
         phantoms, tmp_path, method=name, learning_rate=0.02, precision="float32", predict=False, **flags
     )
     # An untrained network scores under 0.1.
-    assert score_model(model, cohort.scorable, cohort.options).evaluation.mean["dice"] > 0.35
+    assert score_model(model, cohort.scorable, cohort).evaluation.mean["dice"] > 0.35
 
 
 @pytest.mark.parametrize("name", [name for name in METHODS if name != "supervised"])
@@ -74,8 +79,8 @@ def test_a_step_never_reads_a_value_on_the_host(name, cohort):
     trainer = trainer_for(cohort, name)
     nets = copy.deepcopy(trainer.nets).to("meta")
     for phase in trainer.phases:
-        batch = trainer.loader.batch(trainer.nets, 0, phase.patches, [1.0] * 4)
-        batch = type(batch)(*(part.to("meta") for part in batch[:-1]), Clock(*(one.to("meta") for one in batch.clock)))
+        trainer.loader.set_teacher(phase.teacher and trainer.nets.teacher, 0)
+        batch = tree_map(lambda tensor: tensor.to("meta"), trainer.loader.batch(0, phase.patches, [1.0] * 4))
         for update in phase.updates:
             assert all(term.is_meta and term.ndim == 0 for term in update.losses(nets, batch).values())
 
@@ -92,13 +97,14 @@ def test_every_method_steps_under_the_published_recipes(recipe, cohort):
 
 
 def test_only_the_authors_recipe_applies_their_changes_and_a_flag_wins():
-    assert resolve("mcnet", "paper", {})[1].steps == 6000
-    method, recipe = resolve("mcnet", "authors", {})
-    assert (recipe.steps, recipe.schedule, method.dice_weight) == (15000, "constant", 0.5)
-    method, recipe = resolve("mcnet", "authors", {"minutes": 2, "dice_weight": 1})
-    assert (recipe.steps, recipe.minutes, method.dice_weight) == (None, 2, 1)
+    assert request_for("mcnet", "paper").settings["steps"] == 6000
+    authors = request_for("mcnet", "authors")
+    assert (authors.settings["steps"], authors.settings["schedule"]) == (15000, "constant")
+    assert authors.method.dice_weight == 0.5
+    flagged = request_for("mcnet", "authors", minutes=2, dice_weight=1)
+    assert (flagged.settings.get("steps"), flagged.settings["minutes"], flagged.method.dice_weight) == (None, 2, 1)
     with pytest.raises(mcnet.Refusal, match="Did you mean 'temperature'"):
-        resolve("mcnet", "auto", {"temprature": 1})
+        request_for("mcnet", temprature=1)
 
 
 def test_a_phase_starts_a_fresh_optimiser_and_a_discriminator_sees_the_updated_segmenter(cohort):
@@ -148,9 +154,33 @@ def test_extras_follow_the_augmentation_and_are_refreshed(cohort):
     assert stamps == [0, 0, 2, 2, 4]
 
 
-def test_the_example_of_a_users_own_method(phantoms, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["own_method.py", str(phantoms), str(tmp_path)])
-    runpy.run_path(str(ROOT / "examples" / "own_method.py"))
-    settings = mcnet.load(tmp_path).card.training["settings"]
+def test_the_example_is_chosen_by_its_module_and_learns_in_a_short_run(phantoms, tmp_path, monkeypatch, run):
+    monkeypatch.chdir(ROOT / "examples")
+    flags = ("--method", "own_method:NoisyStudent", "--threshold", 0.8, "--steps", 100, "--json")
+    settings = run("train", phantoms, "-o", tmp_path, *flags).json["settings"]
     assert (settings["method"], settings["threshold"]) == ("noisy-student", 0.8)
-    assert mcnet.files.read_json(tmp_path / "accuracy.json")[0]["dice"]["mean"] > 0.35
+    assert read_json(tmp_path / "accuracy.json")[0]["dice"]["mean"] > 0.35
+
+
+def test_the_fast_path_is_taken_by_the_class_that_asks_for_it_and_not_by_its_heirs(cohort, monkeypatch):
+    class Heir(METHODS["mcnet"]):
+        pass
+
+    class Asking(Heir):
+        fast_path = True
+
+    taken = []
+    monkeypatch.setattr("mcnet.training.trainer.Stepper", lambda *given: taken.append(given[-1]))
+    for method in ("mcnet", Heir(), Asking()):
+        trainer_for(cohort, method)._enter_phase()
+    assert taken == [True, False, True]
+    assert all(vars(kind)["fast_path"] for kind in METHODS.values())
+
+
+def test_a_phase_that_names_no_network_is_refused(cohort):
+    class Misspelt(Method):
+        def phases(self, labelled, unlabelled):
+            return [Phase([Update(self.losses, evaluates=("studnet",))], (2, 0))]
+
+    with pytest.raises(mcnet.Refusal, match="Did you mean 'student'"):
+        trainer_for(cohort, Misspelt())

@@ -69,7 +69,7 @@ def test_the_convolution_of_one_patch_equals_torchs():
 def test_half_precision_gradients_are_right_on_thin_inputs(kernel, stride, shape):
     layer = Convolution(32, 32, kernel, stride, 1).to(memory_format=torch.channels_last_3d)
     features, gradients = torch.randn(3, 32, *shape), []
-    for halved in (False, True):
-        with torch.autocast("cpu", torch.bfloat16, halved):
+    for mixed_precision in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, mixed_precision):
             gradients += torch.autograd.grad(layer(features).float().square().sum(), layer.weight)
     assert (gradients[0] - gradients[1]).abs().max() < 0.05 * gradients[0].abs().max()

@@ -16,7 +16,7 @@ def cohort_of(root, scans):
     return root
 
 
-def test_g17_stacks_to_either_side_of_45_degrees_share_a_slice_axis(tmp_path):
+def test_stacks_to_either_side_of_45_degrees_share_a_slice_axis(tmp_path):
     scans = []
     for seed, (angle, order) in enumerate([(40, (0, 1, 2)), (50, (2, 0, 1)), (44, (1, 2, 0)), (48, (0, 1, 2))]):
         affine = forms.rotated(angle)
@@ -30,7 +30,7 @@ def test_g17_stacks_to_either_side_of_45_degrees_share_a_slice_axis(tmp_path):
     assert all(np.array_equal(labels, seen[0]) for labels in seen)
 
 
-def test_g16_thin_and_thick_slices_mix(tmp_path):
+def test_thin_and_thick_slices_mix(tmp_path):
     thin = (clean(0)[0].repeat(5, 2)[..., ::2], LABELS.repeat(5, 2)[..., ::2], np.diag([0.8, 1.1, 1, 1]))
     thick = (clean(1)[0][..., ::2], LABELS[..., ::2], np.diag([0.8, 1.1, 5, 1]))
     model = mcnet.train(cohort_of(tmp_path / "data", [thin, thick]), tmp_path / "run", steps=2)
@@ -39,12 +39,12 @@ def test_g16_thin_and_thick_slices_mix(tmp_path):
     assert len({model.card.plan.shape(result.mask.grid) for result in results}) == 1
 
 
-def test_ct_is_recognised_and_p8_rescaled_ct_is_unlike(tmp_path):
+def test_ct_is_recognised_and_rescaled_ct_is_unlike(tmp_path):
     air = np.indices(forms.SHAPE)[1] > 42
     scans = [(np.where(air, -1000, clean(seed)[0] - 200).astype(np.int16), LABELS, AFFINE) for seed in range(3)]
     plan = mcnet.check(cohort_of(tmp_path, scans)).plan
     assert plan.normalisation[0].kind == "ct"
-    assert mcnet.check(plain_cohort(tmp_path / "mr")).plan.normalisation[0].kind == "z-score"
+    assert mcnet.check(plain_cohort(tmp_path / "mr")).plan.normalisation[0].kind == "robust"
 
     def unlike(image):
         return plan.unlike(mcnet.read_volume(nib.Nifti1Image(image.astype(np.float32), AFFINE)))
@@ -54,7 +54,7 @@ def test_ct_is_recognised_and_p8_rescaled_ct_is_unlike(tmp_path):
     assert "intensity scale" in unlike(clean(0)[0])
 
 
-def test_l12_flips_need_symmetry_and_no_sided_names(tmp_path):
+def test_flips_need_symmetry_and_no_sided_names(tmp_path):
     middle = np.zeros_like(LABELS)
     middle[14:26, 8:22, 4:11] = 1
     root = plain_cohort(tmp_path / "middle", labels={0: middle, 1: middle})
@@ -65,13 +65,6 @@ def test_l12_flips_need_symmetry_and_no_sided_names(tmp_path):
     assert checked.plan.flip_axes == ()
     assert any("flips are off" in text for text in checked.notes)
     assert mcnet.check(plain_cohort(tmp_path / "aside")).plan.flip_axes == ()
-
-
-def test_clean_up_is_planned_only_for_classes_always_in_one_piece(tmp_path):
-    split = LABELS.copy()
-    split[2:6, 40:46, 18:22] = 1
-    assert mcnet.check(plain_cohort(tmp_path / "a", 3, labels={2: split})).plan.one_piece == (2,)
-    assert mcnet.check(plain_cohort(tmp_path / "b", 2)).plan.one_piece == ()
 
 
 def test_hidden_masks_reach_nothing(tmp_path):

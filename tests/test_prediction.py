@@ -17,10 +17,10 @@ from scipy.stats import entropy
 
 import mcnet
 from mcnet.cohort.phantoms import phantom
-from mcnet.inference import Model
-from mcnet.inference.review import AT_EDGE, EMPTY, IN_PIECES, ODD_VOLUME, class_flags
-from mcnet.inference.uncertainty import answer_window
-from mcnet.inference.windows import Windows, auto_windows, averaged_slabs, with_shifted_pass
+from mcnet.inference.postprocessing import postprocess
+from mcnet.inference.review import AT_EDGE, EMPTY, ODD_VOLUME, class_flags
+from mcnet.inference.sliding_windows import Windows, auto_windows, averaged_slabs, with_shifted_pass
+from mcnet.inference.uncertainty import predict_window
 from mcnet.networks import NetworkSpec
 
 SCAN = nib.Nifti1Image(IMAGE, AFFINE)
@@ -58,7 +58,7 @@ def test_streamed_windows_equal_windows_summed_one_by_one(seed):
     torch.testing.assert_close(torch.cat(list(slabs), 1), (total / count)[(..., *inner)], atol=1e-4, rtol=1e-4)
 
 
-def test_r7_a_tiny_memory_budget_gives_the_same_mask_or_the_memory_needed(model):
+def test_a_tiny_memory_budget_gives_the_same_mask_or_the_memory_needed(model):
     scan = nib.Nifti1Image(np.tile(IMAGE, (2, 2, 2)), AFFINE)
     plan = model.card.plan
     windows = auto_windows(plan.shape(mcnet.read_volume(scan).grid), plan.patch, model.card.network, 0.04 * 2**30)
@@ -73,11 +73,11 @@ def test_out_of_memory_takes_smaller_windows(model, monkeypatch, caplog):
     def cramped(images, **options):
         if images.numel() > 150_000:
             raise torch.OutOfMemoryError
-        return answer_window(images, **options)
+        return predict_window(images, **options)
 
     scan = nib.Nifti1Image(np.tile(IMAGE, (2, 2, 2)), AFFINE)
     roomy = model.predict(scan, postprocess=False).mask.voxels
-    monkeypatch.setattr("mcnet.inference.model.answer_window", cramped)
+    monkeypatch.setattr("mcnet.inference.model.predict_window", cramped)
     assert dice(model.predict(scan, postprocess=False).mask.voxels, roomy) > 0.995
     assert "smaller windows" in caplog.text
 
@@ -103,25 +103,17 @@ def test_monte_carlo_dropout_repeats_and_leaves_the_mask_alone(model):
     assert torch.equal(state, torch.get_rng_state())
 
 
-def test_clean_up_removes_islands(model):
-    image = IMAGE.copy()
-    image[26:34, 4:12, 3:8] += 300
-    raw, cleaned = (model.predict(nib.Nifti1Image(image, AFFINE), postprocess=choice) for choice in (False, True))
-    assert [ndimage.label(one.mask.voxels == 1, np.ones((3, 3, 3)))[1] > 1 for one in (raw, cleaned)] == [True, False]
-    assert IN_PIECES in cleaned.flags["big"]
+def test_volumes_and_flags_by_hand(model):
+    def flags_of(labels):
+        found = dict(zip(("big", "small"), postprocess(labels, labels, "none", (0, 0)), strict=True))
+        return class_flags(labels, found, mcnet.read_volume(SCAN).grid, model.card.plan)
 
-
-def test_m4_volumes_and_flags_by_hand(model):
-    grid = mcnet.read_volume(SCAN).grid
     box = np.zeros(forms.SHAPE, np.uint8)
     box[5:15, 5:15, 5:9] = 2
-    for labels, flags in ((box, ()), (np.roll(box, -5, 0), (AT_EDGE,))):
-        assert class_flags(labels, labels, grid, model.card.plan, model.card.classes) == {
-            "big": (EMPTY,),
-            "small": flags,
-        }
-        assert replace(model.predict(SCAN), voxels={"small": 400}).volumes_ml == {"small": pytest.approx(0.88)}
-    assert class_flags(box // 2, box // 2, grid, model.card.plan, model.card.classes)["big"] == (ODD_VOLUME,)
+    assert flags_of(box) == {"big": (EMPTY,), "small": ()}
+    assert flags_of(np.roll(box, -5, 0)) == {"big": (EMPTY,), "small": (AT_EDGE,)}
+    assert flags_of(box // 2)["big"] == (ODD_VOLUME,)
+    assert replace(model.predict(SCAN), voxels={"small": 400}).volumes_ml == {"small": pytest.approx(0.88)}
 
 
 def test_a_batch_goes_past_bad_scans_ranks_the_rest_and_can_be_continued(clean_run, tmp_path, run):
@@ -152,7 +144,7 @@ def test_a_batch_goes_past_bad_scans_ranks_the_rest_and_can_be_continued(clean_r
     assert (out / "masks/noisy.nii.gz").read_bytes() == corrected
 
 
-def test_p9_nothing_is_overwritten(clean_run, tmp_path, run):
+def test_nothing_is_overwritten(clean_run, tmp_path, run):
     scan = nifti(tmp_path / "scans/a.nii.gz")
     data, before = clean_run.parent / "data", (clean_run / "model.safetensors").read_bytes()
     for command in (
@@ -174,7 +166,7 @@ def test_outputs_for_other_tools_read_back(model, tmp_path):
     affine = forms.rotated(10, "z")
     series = forms.dicom(tmp_path / "scans" / "one", affine=affine)
     classes = replace(model.card.classes, values=(4, 300), names=("Größe", "small"))
-    renamed = Model(replace(model.card, classes=classes), model.network, CPU)
+    renamed = replace(model, card=replace(model.card, classes=classes))
     out = tmp_path / "out"
     result = mcnet.predict(
         renamed, tmp_path / "scans", out, probabilities=True, also=("slicer", "dicom-seg", "stl")
@@ -235,7 +227,7 @@ def test_onnx_gives_the_same_probabilities_at_another_size(recipe, phantoms, tmp
     assert np.allclose(doubt[0, 0], ours.uncertainty.voxels, atol=1e-3)
 
 
-def test_r4_a_model_needs_only_its_two_files(clean_run, model, tmp_path):
+def test_a_model_needs_only_its_two_files(clean_run, model, tmp_path):
     for name in ("model.json", "model.safetensors"):
         shutil.copy(clean_run / name, tmp_path)
     assert np.array_equal(mcnet.load(tmp_path).predict(SCAN).mask.voxels, model.predict(SCAN).mask.voxels)
@@ -244,7 +236,7 @@ def test_r4_a_model_needs_only_its_two_files(clean_run, model, tmp_path):
 @pytest.mark.parametrize(
     ("name", "old", "new", "cause"),
     [
-        ("model.json", b'"format": 2', b'"format": 3', "format 3, newer"),
+        ("model.json", b'"format": 3', b'"format": 4', "format 4, newer"),
         ("model.json", b"2.5", b"3.5", "damaged or was edited"),
         ("model.json", b"{", b"", "JSON"),
         ("model.safetensors", b"F32", b"F16", "damaged or was edited"),

@@ -11,7 +11,6 @@ from forms import LPS
 from mcnet import Refusal, read_volume
 from mcnet.imaging import ReadOptions, Volume, read_mask
 from mcnet.imaging.alignment import onto_grid
-from mcnet.inference import Model
 
 
 @pytest.mark.parametrize("name", ["anatomical.nii", "reoriented_anat_moved.nii", "standard.nii.gz"])
@@ -78,7 +77,7 @@ def test_dicom_with_rtstruct_equals_its_nifti_twin(real_formats, modality, model
     assert 2 * (drawn & filled).sum() / (drawn.sum() + filled.sum()) > 0.98
     if modality == "MR_T1":
         coarse = replace(model.card, plan=replace(model.card.plan, spacing=(7.0, 4.0, 4.0)))
-        model = Model(coarse, model.network, model.device)
+        model = replace(model, card=coarse)
         masks = [model.predict(scan).mask for scan in (series, twin)]
         assert masks[0].voxels.any()
         assert np.array_equal(

@@ -10,9 +10,9 @@ from forms import LABELS, clean, nifti, plain_cohort
 from playwright.sync_api import sync_playwright
 
 import mcnet
+from mcnet.experiments.folds import make_folds
+from mcnet.outputs.suggestion import suggest
 from mcnet.report.results import CaseResult
-from mcnet.workflows.suggestion import suggest
-from mcnet.workflows.validation import make_folds
 
 HOSTILE = "<img src=x onerror=alert(1)> $\\frac$ '"
 
@@ -85,7 +85,7 @@ def test_the_page_in_a_browser(tmp_path):
         page.on("dialog", lambda dialog: trouble.append(dialog.message))
         page.on(
             "request",
-            lambda request: request.url.startswith(("data:", "blob:", path.as_uri())) or trouble.append(request.url),
+            lambda request: request.url.startswith(("data:", "blob:", path.parent.as_uri())) or trouble.append(request.url),
         )
         page.goto(path.as_uri())
         assert "not a medical device" in page.inner_text("header")

@@ -47,7 +47,7 @@ def weights(data, folder, **options):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_r1_a_resumed_run_equals_an_unbroken_one(method, phantoms, tmp_path, caplog):
+def test_a_resumed_run_equals_an_unbroken_one(method, phantoms, tmp_path, caplog):
     options = {"method": method, "patch": (8, 8, 16)}
     options |= {"ad-mt": {"longest_turn": 2}, "mcnet-st": {"rounds": 2}}.get(method, {})
     stopped(phantoms, tmp_path / "broken", 1, **options)
@@ -59,13 +59,13 @@ def test_r1_a_resumed_run_equals_an_unbroken_one(method, phantoms, tmp_path, cap
     assert len((tmp_path / "broken/log.jsonl").read_text().splitlines()) == 9
 
 
-def test_r1_predicted_foreground_resumes_too(phantoms, tmp_path):
+def test_predicted_foreground_resumes_too(phantoms, tmp_path):
     options = {"method": "mcnet", "patch": (8, 8, 8), "steps": 70, "memory_gb": 1e-6}
     stopped(phantoms, tmp_path / "broken", 54, **options)
     assert weights(phantoms, tmp_path / "broken", **options) == weights(phantoms, tmp_path / "whole", **options)
 
 
-def test_r2_a_damaged_checkpoint_gives_way_to_the_previous_one(phantoms, tmp_path, caplog):
+def test_a_damaged_checkpoint_gives_way_to_the_previous_one(phantoms, tmp_path, caplog):
     for step in (2, 5):
         folder = stopped(phantoms, tmp_path / "broken", step)
     forms.damaged(folder / "resume/latest.ckpt", lambda content: content[:-9])
@@ -78,7 +78,7 @@ def test_r2_a_damaged_checkpoint_gives_way_to_the_previous_one(phantoms, tmp_pat
     assert len(list(hopeless.glob("resume/*.ckpt"))) == 2
 
 
-def test_r3_changed_settings_or_data_are_named(tmp_path):
+def test_changed_settings_or_data_are_named(tmp_path):
     write_phantoms(tmp_path / "data", 2, 1, 0, (16, 16, 16))
     folder = stopped(tmp_path / "data", tmp_path / "run", 2)
     with pytest.raises(mcnet.Refusal, match="--resume"):
@@ -96,7 +96,10 @@ def test_a_finished_run_is_left_alone_and_a_busy_one_refused(phantoms, tmp_path,
     weights(phantoms, tmp_path)
     assert "already finished" in caplog.text
     assert (tmp_path / "model.json").stat().st_mtime_ns == written
-    with FileLock(tmp_path / ".lock"), pytest.raises(mcnet.Refusal, match="another mcnet process"):
+    with (
+        FileLock(tmp_path / ".mcnet/writer.lock"),
+        pytest.raises(mcnet.Refusal, match=r"another mcnet process.*writer.lock"),
+    ):
         weights(phantoms, tmp_path)
 
 
@@ -108,7 +111,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(phantoms, tmp_path):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(mcnet.Refusal, match=r"latest.ckpt.*No space left"):
         patch.setattr(os, "fsync", full)
         weights(phantoms, folder)
-    assert not list(folder.rglob(".draft*"))
+    assert not list(folder.rglob(".mcnet-partial*"))
     assert weights(phantoms, folder) == weights(phantoms, tmp_path / "whole")
 
 
@@ -122,7 +125,7 @@ class Poisoned(MCNet):
         return super().losses(nets, batch._replace(images=batch.images * (torch.nan if poisoned else 1)))
 
 
-def test_r6_one_nan_is_skipped_and_many_stop_the_run(phantoms, tmp_path, monkeypatch):
+def test_one_nan_is_skipped_and_many_stop_the_run(phantoms, tmp_path, monkeypatch):
     survivor = mcnet.train(phantoms, tmp_path / "once", method=Poisoned(), **QUICK)
     assert all(value.isfinite().all() for value in survivor.network.state_dict().values())
     monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
@@ -143,7 +146,7 @@ def test_training_out_of_memory_says_what_to_change(phantoms, tmp_path, monkeypa
         weights(phantoms, tmp_path, method="mcnet")
 
 
-def test_r5_a_script_without_a_main_guard_runs_once_and_starts_no_process(phantoms, tmp_path):
+def test_a_script_without_a_main_guard_runs_once_and_starts_no_process(phantoms, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
         "import multiprocessing, sys, mcnet\n"

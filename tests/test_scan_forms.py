@@ -74,33 +74,33 @@ def undecodable(one, _):
 
 
 SAME = {
-    "F1 nii": lambda p: nifti(p / "a.nii"),
-    "F1 nii.gz in capitals": lambda p: nifti(p / "a.nii.gz").rename(p / "A.NII.GZ"),
-    "F1 NIfTI-2": lambda p: nifti(p / "a.nii", kind=nib.Nifti2Image),
-    "F1 big-endian": lambda p: nifti(p / "a.nii", IMAGE.astype(">i2"), header=nib.Nifti1Header(endianness=">")),
-    "F1 S6 nrrd in LPS": lambda p: itk(p / "a.nrrd", compress=True),
-    "F1 detached nrrd": lambda p: itk(p / "a.nhdr"),
-    "F1 mha": lambda p: itk(p / "a.mha", compress=True),
-    "F1 mhd": lambda p: itk(p / "a.mhd"),
-    "F3 slope and intercept": lambda p: patched_nifti(p / "a.nii", (IMAGE - 10) * 2, scl_slope=0.5, scl_inter=10),
-    "F4 trailing axis": lambda p: nifti(p / "a.nii", IMAGE[..., None]),
-    "G10 qform": lambda p: nifti(p / "a.nii", edit=only("qform")),
-    "G10 sform": lambda p: nifti(p / "a.nii", edit=only("sform")),
-    "G14 metres": lambda p: in_unit(p / "a.nii", "meter", 1e-3),
-    "G14 microns": lambda p: in_unit(p / "a.nii", "micron", 1e3),
-    "S6 nrrd in RAS": lambda p: forms.raw_nrrd(p / "a.nrrd"),
-    "D1 shuffled": lambda p: dicom(p, edit=reversed_numbers, name=lambda index: f"IM{index * 7 % 24}"),
-    "D1 nested": lambda p: dicom(p / "study" / "series").parents[1],
-    "D2 sagittal": lambda p: dicom(p, *reoriented(IMAGE, (2, 0, 1), (1, 1, -1))),
-    "D2 coronal": lambda p: dicom(p, *reoriented(IMAGE, (0, 2, 1), (-1, 1, -1))),
-    "D3 strays": lambda p: with_strays(dicom(p)),
-    "D5 rescaled": lambda p: dicom(p, edit=rescaled),
-    "D6 other thickness": lambda p: dicom(p, edit=lambda one, _: setattr(one, "SliceThickness", 7)),
-    "D7 rounded positions": lambda p: dicom(p, edit=rounded),
-    "D11 multi-frame": multi_frame,
-    "D11 RLE": lambda p: dicom(p, edit=compressed(pydicom.uid.RLELossless)),
-    "D11 JPEG-LS": lambda p: dicom(p, edit=compressed(pydicom.uid.JPEGLSLossless)),
-    "P2 odd path": lambda p: nifti(p / "Größe 1.5 T" / "患者 v1.2.nii.gz"),
+    "nii": lambda p: nifti(p / "a.nii"),
+    "nii.gz in capitals": lambda p: nifti(p / "a.nii.gz").rename(p / "A.NII.GZ"),
+    "NIfTI-2": lambda p: nifti(p / "a.nii", kind=nib.Nifti2Image),
+    "big-endian": lambda p: nifti(p / "a.nii", IMAGE.astype(">i2"), header=nib.Nifti1Header(endianness=">")),
+    "nrrd in LPS": lambda p: itk(p / "a.nrrd", compress=True),
+    "detached nrrd": lambda p: itk(p / "a.nhdr"),
+    "mha": lambda p: itk(p / "a.mha", compress=True),
+    "mhd": lambda p: itk(p / "a.mhd"),
+    "slope and intercept": lambda p: patched_nifti(p / "a.nii", (IMAGE - 10) * 2, scl_slope=0.5, scl_inter=10),
+    "trailing axis": lambda p: nifti(p / "a.nii", IMAGE[..., None]),
+    "qform": lambda p: nifti(p / "a.nii", edit=only("qform")),
+    "sform": lambda p: nifti(p / "a.nii", edit=only("sform")),
+    "metres": lambda p: in_unit(p / "a.nii", "meter", 1e-3),
+    "microns": lambda p: in_unit(p / "a.nii", "micron", 1e3),
+    "nrrd in RAS": lambda p: forms.raw_nrrd(p / "a.nrrd"),
+    "shuffled": lambda p: dicom(p, edit=reversed_numbers, name=lambda index: f"IM{index * 7 % 24}"),
+    "nested": lambda p: dicom(p / "study" / "series").parents[1],
+    "sagittal": lambda p: dicom(p, *reoriented(IMAGE, (2, 0, 1), (1, 1, -1))),
+    "coronal": lambda p: dicom(p, *reoriented(IMAGE, (0, 2, 1), (-1, 1, -1))),
+    "strays": lambda p: with_strays(dicom(p)),
+    "rescaled": lambda p: dicom(p, edit=rescaled),
+    "other thickness": lambda p: dicom(p, edit=lambda one, _: setattr(one, "SliceThickness", 7)),
+    "rounded positions": lambda p: dicom(p, edit=rounded),
+    "multi-frame": multi_frame,
+    "RLE": lambda p: dicom(p, edit=compressed(pydicom.uid.RLELossless)),
+    "JPEG-LS": lambda p: dicom(p, edit=compressed(pydicom.uid.JPEGLSLossless)),
+    "odd path": lambda p: nifti(p / "Größe 1.5 T" / "患者 v1.2.nii.gz"),
 }
 
 
@@ -147,38 +147,38 @@ def two_series(folder):
 SHEARED = AFFINE + np.outer([0, 0.6, 0, 0], [0, 0, 1, 0])
 RGB = np.zeros(forms.SHAPE, [("R", "u1"), ("G", "u1"), ("B", "u1")])
 REFUSED = {
-    "F6 4D": (lambda p: nifti(p / "a.nii", np.stack([IMAGE] * 5, -1)), "40x48x24x5"),
-    "F6 one slice": (lambda p: nifti(p / "a.nii", IMAGE[:, :, :1]), "40x48x1"),
-    "F6 2D": (lambda p: nifti(p / "a.nii", IMAGE[:, :, 0]), "40x48"),
-    "F6 RGB": (lambda p: nifti(p / "a.nii", RGB), "40x48x24 voxels are RGB"),
-    "F6 RGB mha": (lambda p: itk(p / "a.mha", np.stack([LABELS] * 3, -1)), "40x48x24x3"),
-    "F6 one DICOM slice": (lambda p: dicom(p) / "3.dcm", "single slice"),
-    "F7 truncated gzip": (lambda p: damaged(nifti(p / "a.nii.gz"), halve), "ended before"),
-    "F7 truncated nii": (lambda p: damaged(nifti(p / "a.nii"), halve), "truncated"),
-    "F7 truncated nrrd": (lambda p: damaged(itk(p / "a.nrrd"), halve), "NRRD"),
-    "F7 truncated mha": (lambda p: damaged(itk(p / "a.mha"), halve), "truncated"),
-    "F7 truncated compressed mha": (lambda p: damaged(itk(p / "a.mha", compress=True), halve), "truncated"),
-    "F7 truncated slice": (lambda p: damaged(dicom(p) / "0.dcm", halve).parent, "0.dcm"),
-    "F7 empty last slice": (lambda p: damaged(dicom(p) / "23.dcm", lambda _: b"").parent, "23.dcm"),
-    "F7 flipped bit": (lambda p: damaged(nifti(p / "a.nii.gz"), flip_bit), "cannot be read"),
-    "F7 flipped bit in nrrd": (lambda p: damaged(itk(p / "a.nrrd", compress=True), flip_bit), "cannot be read"),
-    "F7 flipped bit in mha": (lambda p: damaged(itk(p / "a.mha", compress=True), flip_bit), "cannot be read"),
-    "F7 zero bytes": (lambda p: damaged(nifti(p / "a.nii.gz"), lambda _: b""), "empty"),
-    "F7 text": (lambda p: damaged(nifti(p / "a.nii.gz"), lambda _: b"hello"), "Not a gzipped file"),
-    "F9 constant": (lambda p: nifti(p / "a.nii", IMAGE * 0 + 3), "constant"),
-    "F10 no image": (lambda p: forms.hdf5(p / "a.h5", volume=IMAGE), "'image'"),
-    "G6 shear": (lambda p: nifti(p / "a.nii", affine=SHEARED), "shear"),
-    "G6 shear in nrrd": (lambda p: forms.raw_nrrd(p / "a.nrrd", affine=SHEARED), "shear"),
-    "G11 handedness": (lambda p: patched_nifti(p / "a.nii", qform_code=1, srow_x=[-0.8, 0, 0, 0]), "handedness"),
-    "G13 zero spacing": (lambda p: patched_nifti(p / "a.nii", pixdim=[1, 0, 1, 1, 1, 1, 1, 1]), "spacing"),
-    "G13 NaN": (lambda p: patched_nifti(p / "a.nii", srow_y=[0, np.nan, 0, 0]), "not a number"),
-    "G13 singular": (lambda p: patched_nifti(p / "a.nii", srow_y=[1, 0, 0, 0]), "singular"),
-    "G13 zero in nrrd": (lambda p: forms.raw_nrrd(p / "a.nrrd", affine=np.diag([1, 0, 1, 1])), "spacing"),
-    "D4 two series": (two_series, r"number 1 .*24 slices.*number 7 .*9 slices.*--series"),
-    "D8 missing slice": (lambda p: dicom(p, edit=lambda _, index: index != 9), "5.00 mm after slice 9.*8.dcm and 10"),
-    "D9 echoes": (lambda p: dicom(p, edit=echoes), "repeat.*EchoTime"),
-    "D10 tilt": (lambda p: dicom(p, edit=tilt), "15.0 degrees of gantry tilt"),
-    "D11 no decoder": (lambda p: dicom(p, edit=undecodable), "no decoder.*MPEG2"),
+    "4D": (lambda p: nifti(p / "a.nii", np.stack([IMAGE] * 5, -1)), "40x48x24x5"),
+    "one slice": (lambda p: nifti(p / "a.nii", IMAGE[:, :, :1]), "40x48x1"),
+    "2D": (lambda p: nifti(p / "a.nii", IMAGE[:, :, 0]), "40x48"),
+    "RGB": (lambda p: nifti(p / "a.nii", RGB), "40x48x24 voxels are RGB"),
+    "RGB mha": (lambda p: itk(p / "a.mha", np.stack([LABELS] * 3, -1)), "40x48x24x3"),
+    "one DICOM slice": (lambda p: dicom(p) / "3.dcm", "single slice"),
+    "truncated gzip": (lambda p: damaged(nifti(p / "a.nii.gz"), halve), "ended before"),
+    "truncated nii": (lambda p: damaged(nifti(p / "a.nii"), halve), "truncated"),
+    "truncated nrrd": (lambda p: damaged(itk(p / "a.nrrd"), halve), "NRRD"),
+    "truncated mha": (lambda p: damaged(itk(p / "a.mha"), halve), "truncated"),
+    "truncated compressed mha": (lambda p: damaged(itk(p / "a.mha", compress=True), halve), "truncated"),
+    "truncated slice": (lambda p: damaged(dicom(p) / "0.dcm", halve).parent, "0.dcm"),
+    "empty last slice": (lambda p: damaged(dicom(p) / "23.dcm", lambda _: b"").parent, "23.dcm"),
+    "flipped bit": (lambda p: damaged(nifti(p / "a.nii.gz"), flip_bit), "cannot be read"),
+    "flipped bit in nrrd": (lambda p: damaged(itk(p / "a.nrrd", compress=True), flip_bit), "cannot be read"),
+    "flipped bit in mha": (lambda p: damaged(itk(p / "a.mha", compress=True), flip_bit), "cannot be read"),
+    "zero bytes": (lambda p: damaged(nifti(p / "a.nii.gz"), lambda _: b""), "empty"),
+    "text": (lambda p: damaged(nifti(p / "a.nii.gz"), lambda _: b"hello"), "Not a gzipped file"),
+    "constant": (lambda p: nifti(p / "a.nii", IMAGE * 0 + 3), "constant"),
+    "no image": (lambda p: forms.hdf5(p / "a.h5", volume=IMAGE), "'image'"),
+    "shear": (lambda p: nifti(p / "a.nii", affine=SHEARED), "shear"),
+    "shear in nrrd": (lambda p: forms.raw_nrrd(p / "a.nrrd", affine=SHEARED), "shear"),
+    "handedness": (lambda p: patched_nifti(p / "a.nii", qform_code=1, srow_x=[-0.8, 0, 0, 0]), "handedness"),
+    "zero spacing": (lambda p: patched_nifti(p / "a.nii", pixdim=[1, 0, 1, 1, 1, 1, 1, 1]), "spacing"),
+    "NaN": (lambda p: patched_nifti(p / "a.nii", srow_y=[0, np.nan, 0, 0]), "not a number"),
+    "singular": (lambda p: patched_nifti(p / "a.nii", srow_y=[1, 0, 0, 0]), "singular"),
+    "zero in nrrd": (lambda p: forms.raw_nrrd(p / "a.nrrd", affine=np.diag([1, 0, 1, 1])), "spacing"),
+    "two series": (two_series, r"number 1 .*24 slices.*number 7 .*9 slices.*--series"),
+    "missing slice": (lambda p: dicom(p, edit=lambda _, index: index != 9), "5.00 mm after slice 9.*8.dcm and 10"),
+    "echoes": (lambda p: dicom(p, edit=echoes), "repeat.*EchoTime"),
+    "tilt": (lambda p: dicom(p, edit=tilt), "15.0 degrees of gantry tilt"),
+    "no decoder": (lambda p: dicom(p, edit=undecodable), "no decoder.*MPEG2"),
     "unknown format": (lambda p: nifti(p / "a.nii").rename(p / "a.xyz"), "Convert"),
 }
 
@@ -209,11 +209,11 @@ def test_the_voxel_limit_holds_for_every_container(tmp_path, name, old):
         read_volume(path)
 
 
-def test_d4_a_series_can_be_chosen(tmp_path):
+def test_a_series_can_be_chosen(tmp_path):
     assert np.array_equal(read_volume(two_series(tmp_path), series="1").voxels, IMAGE)
 
 
-def test_f8_nan_is_filled_with_a_note(tmp_path):
+def test_nan_is_filled_with_a_note(tmp_path):
     holed = IMAGE.astype(np.float32)
     holed[0, 0, :3] = np.nan, np.inf, -np.inf
     scan = read_volume(nifti(tmp_path / "a.nii", holed))
@@ -221,11 +221,12 @@ def test_f8_nan_is_filled_with_a_note(tmp_path):
     assert (scan.voxels[0, 0, :3] == IMAGE.min()).all()
 
 
-def test_f10_hdf5_has_millilitres_only_with_a_spacing(tmp_path, model, expected):
+def test_hdf5_has_millilitres_only_with_a_spacing(tmp_path, model, expected):
     path = forms.hdf5(tmp_path / "a.h5", image=IMAGE)
     with pytest.raises(Refusal, match=r"--spacing.*--voxel-for-voxel"):
         model.predict(path)
-    assert model.predict(path, spacing=(0.8, 1.1, 2.5)).volumes_ml == pytest.approx(expected.volumes_ml)
+    placed = model.predict(path, spacing=(0.8, 1.1, 2.5), orientation="RAS")
+    assert placed.volumes_ml == pytest.approx(expected.volumes_ml)
     bare = model.predict(path, voxel_for_voxel=True)
     bare.mask.save(tmp_path / "mask.nii.gz")
     assert bare.volumes_ml is None
@@ -233,7 +234,7 @@ def test_f10_hdf5_has_millilitres_only_with_a_spacing(tmp_path, model, expected)
     assert nib.load(tmp_path / "mask.nii.gz").header["sform_code"] == 0
 
 
-def test_g1_all_48_orientations_give_one_mask_each_on_its_own_grid(tmp_path, model, expected):
+def test_all_48_orientations_give_one_mask_each_on_its_own_grid(tmp_path, model, expected):
     for order, signs in itertools.product(itertools.permutations(range(3)), itertools.product((1, -1), repeat=3)):
         voxels, affine = reoriented(IMAGE, order, signs)
         model.predict(nifti(tmp_path / "a.nii", voxels, affine)).mask.save(tmp_path / "mask.nii")
@@ -243,7 +244,7 @@ def test_g1_all_48_orientations_give_one_mask_each_on_its_own_grid(tmp_path, mod
         assert np.array_equal(on_clean_grid(np.asarray(saved.dataobj), saved.affine), expected.mask.voxels)
 
 
-@pytest.mark.parametrize("digits", [4, 12], ids=["G4 rounded cosines", "G5 oblique"])
+@pytest.mark.parametrize("digits", [4, 12], ids=["rounded cosines", "oblique"])
 def test_an_oblique_affine_is_kept_and_opens_elsewhere(tmp_path, model, expected, digits):
     affine = rotated(20)
     affine[:3, :3] = (affine[:3, :3] / [0.8, 1.1, 2.5]).round(digits) * [0.8, 1.1, 2.5]
@@ -254,7 +255,7 @@ def test_an_oblique_affine_is_kept_and_opens_elsewhere(tmp_path, model, expected
     assert sitk.ReadImage(tmp_path / "mask.nii.gz").GetSpacing() == pytest.approx((0.8, 1.1, 2.5), rel=1e-3)
 
 
-def test_g11_the_sform_wins_with_a_note(tmp_path):
+def test_the_sform_wins_with_a_note(tmp_path):
     scan = read_volume(
         nifti(tmp_path / "a.nii", edit=lambda image: image.header.set_qform(forms.shifted([60, 0, 0]), 1))
     )
@@ -262,13 +263,13 @@ def test_g11_the_sform_wins_with_a_note(tmp_path):
     assert "sform is used" in scan.notes[0]
 
 
-def test_g12_no_form_means_unknown_orientation(tmp_path):
+def test_no_form_means_unknown_orientation(tmp_path):
     scan = read_volume(patched_nifti(tmp_path / "a.nii", sform_code=0, qform_code=0))
     assert "orientation is unknown" in scan.notes[0]
     assert scan.grid.spacing == pytest.approx([0.8, 1.1, 2.5])
 
 
-def test_g14_a_mask_keeps_its_scans_unit(tmp_path, model):
+def test_a_mask_keeps_its_scans_unit(tmp_path, model):
     path = in_unit(tmp_path / "a.nii", "meter", 1e-3)
     model.predict(path).mask.save(tmp_path / "mask.nii")
     assert np.allclose(nib.load(tmp_path / "mask.nii").affine, nib.load(path).affine)
@@ -277,12 +278,12 @@ def test_g14_a_mask_keeps_its_scans_unit(tmp_path, model):
 
 @pytest.mark.parametrize("shape", [(7, 48, 24), (5, 3, 2), (39, 47, 23)])
 @pytest.mark.parametrize("windows", ["auto", "paper"])
-def test_g15_small_and_odd_scans_keep_their_shape(model, shape, windows):
+def test_small_and_odd_scans_keep_their_shape(model, shape, windows):
     result = model.predict(nib.Nifti1Image(IMAGE[tuple(map(slice, shape))], AFFINE), windows=windows)
     assert result.mask.voxels.shape == result.uncertainty.voxels.shape == shape
 
 
-def test_p8_a_ct_is_unlike_and_never_trusted(model, expected):
+def test_a_ct_is_unlike_and_never_trusted(model, expected):
     result = model.predict(
         nib.Nifti1Image(np.where(np.indices(forms.SHAPE)[0] < 3, -1000, IMAGE).astype(np.int16), AFFINE)
     )

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 import mcnet
 from mcnet.metrics import score
-from mcnet.metrics.pieces import in_several_pieces, largest_piece
+from mcnet.metrics.components import Components, largest_component
 from mcnet.metrics.statistics import bootstrap_mean, limits_of_agreement
 
 SPACING = (0.8, 1.1, 2.5)
@@ -44,7 +44,7 @@ def test_directed_hd95_and_surface_dice_equal_monais():
     assert (ours.hd95_directed, ours.surface_dice) == pytest.approx((float(distance), float(overlap)), rel=1e-5)
 
 
-def test_m3_two_voxels_one_slice_apart():
+def test_two_voxels_one_slice_apart():
     first, second = np.zeros((2, 3, 3, 3), bool)
     first[1, 1, 0] = second[1, 1, 1] = True
     assert (score(first, second, SPACING).hd95, score(first, second).hd95) == (2.5, 1)
@@ -67,7 +67,7 @@ def folders(root, pairs):
     return "-i", root / "out", "--truth", root / "truth"
 
 
-def test_m1_misses_are_penalised_and_m2_absent_classes_left_out(tmp_path, run):
+def test_misses_are_penalised_and_absent_classes_left_out(tmp_path, run):
     one = LABELS % 2
     pairs = {"right": (LABELS, LABELS), "missed": (one, LABELS), "spurious": (LABELS, one), "absent": (one, one)}
     result = run("evaluate", *folders(tmp_path, pairs), "--json").json
@@ -78,7 +78,7 @@ def test_m1_misses_are_penalised_and_m2_absent_classes_left_out(tmp_path, run):
     assert result["classes"]["label 2"]["hd95"] == pytest.approx(2 * diagonal / 3)
 
 
-def test_m5_a_missing_prediction_is_refused_unless_the_cases_are_listed(tmp_path, run):
+def test_a_missing_prediction_is_refused_unless_the_cases_are_listed(tmp_path, run):
     arguments = folders(tmp_path, {"a": (LABELS, LABELS), "b": (None, LABELS)})
     assert "no mask for b" in run("evaluate", *arguments).err
     (tmp_path / "list").write_text("a.nii.gz\n")
@@ -110,10 +110,10 @@ def test_named_truth_is_matched_by_name(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_pieces_equal_scipys(seed):
+def test_components_equal_scipys(seed):
     rng = np.random.default_rng(seed)
     mask = rng.random(rng.integers(1, 14, 3)) < rng.choice([0, 0.03, 0.1, 0.2, 0.6, 1])
     numbered = ndimage.label(mask, np.ones((3, 3, 3)))[0]
     sizes = np.bincount(numbered[mask], minlength=1)
-    assert np.array_equal(largest_piece(mask), mask & (numbered == sizes.argmax()))
-    assert in_several_pieces(mask) == (sizes.max() < 0.98 * mask.sum())
+    assert np.array_equal(largest_component(mask), mask & (numbered == sizes.argmax()))
+    assert sorted(Components(mask).sizes) == sorted(sizes[1:])

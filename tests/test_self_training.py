@@ -1,4 +1,4 @@
-"""The default: its drafts, its loss, its optimiser, and how it is sized to a budget."""
+"""The default: its pseudo labels, its loss, its optimiser, and how it is sized to a budget."""
 
 import json
 import re
@@ -12,61 +12,67 @@ from test_methods import CPU, trainer_for
 from test_resume import stopped, weights
 
 import mcnet
+from mcnet.config import sizing
+from mcnet.config.groups import AugmentationConfig
+from mcnet.config.resolving import settle
+from mcnet.data import pseudo_labels
+from mcnet.data.cutting import Cutter, source_box
+from mcnet.data.sampler import Sampler
 from mcnet.imaging import ReadOptions
 from mcnet.methods import Optimiser
 from mcnet.networks import NetworkSpec, VNet
-from mcnet.training import drafts, sizing
 from mcnet.training.optimisers import make_optimiser, orthogonalised
-from mcnet.training.patches import cut, source_box
-from mcnet.training.placement import Placer
-from mcnet.training.recipe import Recipe
-from mcnet.workflows.check import sound_cohort
+from mcnet.workflows.check import valid_cohort
 
 
 @pytest.fixture(scope="module")
 def hidden(phantoms):
     """The phantoms with their last mask hidden."""
-    return sound_cohort(phantoms, ReadOptions(), 3)
+    return valid_cohort(phantoms, ReadOptions(), 3)
 
 
-def test_unlabelled_patches_get_the_teachers_cleaned_masks_as_targets(phantoms, hidden, monkeypatch):
-    trainer = trainer_for(replace(hidden, cases=hidden.training[:4]), "mcnet-st", steps=3, rounds=2)
-    truth = list(trainer_for(sound_cohort(phantoms, ReadOptions(), None), "supervised").loader.store.masks())[3].numpy()
-    with_island, asked = truth.copy(), []
-    with_island[0, 0, 0] = 1
-    monkeypatch.setattr(drafts, "segment", lambda *given: asked.append(given[3]) or with_island)
+@pytest.mark.parametrize(("postprocess", "island"), [("planned", 0), ("none", 1)])
+def test_pseudo_labels_are_the_teachers_masks_post_processed_as_asked(
+    phantoms, hidden, monkeypatch, postprocess, island
+):
+    cohort = replace(hidden, cases=hidden.training[:4])
+    trainer = trainer_for(cohort, "mcnet-st", steps=3, rounds=2, postprocess=postprocess)
+    truth = mcnet.read_volume(phantoms / "labelsTr/phantom_03.nii.gz").voxels
+    predicted, certainty, asked = truth.copy(), np.full(truth.shape, 250), []
+    predicted[0, 0, 0], certainty[0, 0, 0] = 1, 130
+    monkeypatch.setattr(pseudo_labels, "segment", lambda *given: asked.append(given[2]) or (predicted, certainty))
     trainer.step()
     assert not asked
     head = trainer.nets.student.decoders[0].head.weight.clone()
     trainer.step()
     assert [torch.equal(teacher.decoders[0].head.weight, head) for teacher in asked] == [True]
     loader = trainer.loader
-    batch, placement = loader.batch(trainer.nets, 1, (2, 2), [0.0] * 4), loader._placements(1, (2, 2))[3]
-    whole = tuple(slice(0, side) for side in truth.shape)
-    stored = torch.from_numpy(np.stack([truth, truth + 1]))
-    expected = cut([placement], [whole], [stored], [], loader.plan.patch, CPU).labels[0, 0]
-    assert (batch.targets[3].argmax(0) == (expected - 1).clamp(min=0)).float().mean() > 0.999
-    assert batch.targets[3, 1:].sum() > 50
-    assert loader._drafts.onto(loader.store.block(3), 3, whole)[-1, 0, 0, 0] == 1
+    batch, placement = loader.batch(1, (2, 2), [0.0] * 4), loader.placements(1, (2, 2))[3]
+    assert (batch.labelled, len(batch.targets), len(batch.pseudo_labels)) == (slice(0, 2), 2, 2)
+    cutter = Cutter([placement], [tuple(slice(0, side) for side in truth.shape)], trainer.config.plan.patch, CPU)
+    expected = cutter.cut([torch.tensor(truth)[None]], nearest=True)[0, 0]
+    assert (batch.pseudo_labels[1].argmax(0) == expected).float().mean() > 0.999
+    assert batch.pseudo_labels[1, 1:].sum() > 50
+    assert loader.pseudo_labels.masks.block(3)[0, 0, 0, 0] == island
     trainer.step()
     assert len(asked) == 2
 
 
-def test_drafting_keeps_to_its_share_of_time_and_memory(hidden, monkeypatch):
+def test_pseudo_labels_keep_to_their_share_of_time_and_memory(hidden, monkeypatch):
     trainer = trainer_for(hidden, "mcnet-st", patch=(8, 8, 8))
-    monkeypatch.setattr(drafts, "_FIRST_SCANS", 1)
+    monkeypatch.setattr(pseudo_labels, "_FIRST_SCANS", 1)
 
     def scans_used(step):
-        made = drafts.Drafts(trainer.loader.store, trainer.loader.plan, trainer.network, CPU, 0, 100)
+        made = pseudo_labels.PseudoLabels(trainer.loader.store, trainer.config, trainer.network, CPU, 100)
         return len({made.affordable(scan, step) for scan in range(3, 8)})
 
     # A scan costs 16^3 / (6 * 8^3) steps, so a fifth of the time buys one in 6.7 steps.
     assert [scans_used(step) for step in (100, 106, 107, 114, 1000)] == [1, 1, 2, 3, 5]
-    monkeypatch.setattr(drafts, "_MOST_VOXELS", 2 * 16**3)
+    monkeypatch.setattr(pseudo_labels, "_MOST_VOXELS", 2 * 16**3)
     assert scans_used(1000) == 2
 
 
-def test_sparse_drafts_resume_from_disk_as_they_run_in_memory(phantoms, tmp_path):
+def test_sparse_pseudo_labels_resume_from_disk_as_they_run_in_memory(phantoms, tmp_path):
     options = {"patch": (8, 8, 8), "steps": 60, "rounds": 2}
     stopped(phantoms, tmp_path / "broken", 47, memory_gb=1e-6, **options)
     resumed = weights(phantoms, tmp_path / "broken", memory_gb=1e-6, **options)
@@ -75,7 +81,7 @@ def test_sparse_drafts_resume_from_disk_as_they_run_in_memory(phantoms, tmp_path
 
 def test_the_loss_is_its_formula(hidden):
     trainer = trainer_for(hidden, "mcnet-st", consistency_weight=3.0, temperature=0.5)
-    batch = trainer.loader.batch(trainer.nets, 0, (2, 0), [0.25] * 4)
+    batch = trainer.loader.batch(0, (2, 0), [0.25] * 4)
     inside = batch.valid[:, 0] > 0
     a, b = (logits.softmax(1).movedim(1, -1)[inside] for logits in trainer.nets.student(batch.images).logits)
     y = batch.targets.movedim(1, -1)[inside]
@@ -120,13 +126,15 @@ def test_muon_moves_a_kernel_as_pytorchs_moves_a_matrix_and_skips_on_request():
 
 
 @pytest.mark.parametrize("slice_axis", [None, 0])
-def test_a_bent_patch_is_read_where_scipy_reads_it(model, slice_axis):
+def test_a_deformed_patch_is_read_where_scipy_reads_it(model, slice_axis):
     patch, voxels = (8, 12, 16), np.random.default_rng(0).normal(size=(30, 40, 40)).astype(np.float32)
     plan = replace(model.card.plan, patch=patch, slice_axis=slice_axis, spacing=(1.0, 1.0, 1.0))
-    one = Placer(plan, Recipe(elastic=0.8), 0, [voxels.shape], [[]]).place(range(1), 3)
+    one = Sampler(plan, AugmentationConfig(rotation=20, scaling=0.25, elastic=0.8), 0, [voxels.shape]).place(
+        0, [], range(1), 3
+    )
     box = source_box(one, patch, voxels.shape)
-    ours = cut([one], [box], [torch.from_numpy(np.stack([voxels] * 2)[(..., *box)])], [], patch, CPU).images[0, 0]
-    shifts = ndimage.zoom(one.bend, (*np.divide(patch, one.bend.shape[:3]), 1), order=1, mode="nearest")
+    ours = Cutter([one], [box], patch, CPU).cut([torch.tensor(voxels[box])[None]])[0, 0]
+    shifts = ndimage.zoom(one.deformation, (*np.divide(patch, one.deformation.shape[:3]), 1), order=1, mode="nearest")
     points = one.centre + (np.moveaxis(np.indices(patch), 0, -1) - (np.array(patch) - 1) / 2) @ one.matrix.T + shifts
     expected = ndimage.map_coordinates(voxels, np.moveaxis(points, -1, 0), order=1, mode="grid-constant")
     assert np.allclose(ours, expected, atol=1e-3)
@@ -134,27 +142,27 @@ def test_a_bent_patch_is_read_where_scipy_reads_it(model, slice_axis):
     assert shifts[..., 0].any() == (slice_axis is None)
 
 
-def test_more_minutes_buy_a_larger_network_and_steps_ignore_the_cores(monkeypatch):
-    monkeypatch.setattr(sizing, "speed", lambda _: 2)
-    sized = [Recipe(minutes=minutes).on(CPU) for minutes in (1, 30, 600)]
-    assert [(one.patch_voxels, one.width) for one in sized] == [(36_000, 8), (72_000, 12), (400_000, 16)]
-    monkeypatch.setattr(sizing, "speed", lambda _: 1000)
-    assert Recipe(steps=10**6).on(CPU).patch_voxels == 72_000
-    assert Recipe(minutes=1, width=4).on(CPU).width == 4
+def test_more_minutes_buy_a_larger_network_and_steps_ignore_the_cores():
+    def size(threads, **asked):
+        settings = settle("auto", asked, sizing.Machine("cpu", "", threads, False))
+        return settings["patch_voxels"], settings["width"]
+
+    assert [size(3, minutes=minutes) for minutes in (1, 30, 600)] == [(36_000, 8), (72_000, 12), (400_000, 16)]
+    assert size(1000, steps=10**6) == (72_000, 8)
+    assert size(1000, minutes=1, width=4)[1] == 4
 
 
 def test_a_timed_run_keeps_its_size_on_a_faster_machine(phantoms, tmp_path, monkeypatch):
     options = {"steps": None, "minutes": 0.02, "width": None}
     stopped(phantoms, tmp_path, 1, **options)
-    monkeypatch.setattr(sizing, "speed", lambda _: 10**6)
+    monkeypatch.setattr(sizing.Machine, "speed", 10**6)
     weights(phantoms, tmp_path, **options)
     settings = mcnet.load(tmp_path).card.training["settings"]
     assert (settings["width"], settings["rounds"]) == (8, 0)
 
 
 def test_a_short_budget_goes_to_the_labelled_scans_and_no_budget_is_announced(phantoms, tmp_path, run, monkeypatch):
-    on = Recipe.on
-    monkeypatch.setattr(Recipe, "on", lambda *given: replace(on(*given), steps=3))
+    monkeypatch.setitem(sizing.DEFAULT_STEPS, "cpu", 3)
     outcome = run("train", phantoms, "-o", tmp_path, "--no-predict", "--json")
     assert (outcome.json["settings"]["method"], outcome.json["settings"]["rounds"]) == ("mcnet-st", 0)
     assert "too short to learn from the unlabelled" in outcome.err

@@ -2,15 +2,14 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import mcnet
 from mcnet.cohort.phantoms import phantom
-from mcnet.files import read_json, write_json
-from mcnet.report.records import read_record
+from mcnet.experiments.records import read_record
+from mcnet.storage.files import read_json, write_json
 from mcnet.training.checkpoint import Checkpoints
 
 FIRST, SECOND = (Path(__file__).parent / "stored" / f"format-{number}" for number in (1, 2))
@@ -20,7 +19,8 @@ def unfinished(stored, phantoms, root):
     """The stored run, with this machine's fingerprints of the phantoms, whose last bits may differ."""
     mcnet.train(phantoms, root / "fresh", steps=1, predict=False)
     cases = read_json(stored / "cases.json")
-    cases["identity"] |= {k: v for k, v in read_json(root / "fresh/cases.json")["identity"].items() if k[:5] == "case "}
+    fresh = read_json(root / "fresh/cases.json")["fingerprints"]
+    cases.get("identity", cases.get("fingerprints")).update({k: v for k, v in fresh.items() if k[:5] == "case "})
     write_json(root / "run/cases.json", cases)
     (root / "run/resume").mkdir()
     shutil.copy(stored / "latest.ckpt", root / "run/resume")
@@ -38,7 +38,8 @@ def test_an_unfinished_run_of_format_1_goes_on_with_the_settings_it_began_with(p
     command = {"steps": 400, "width": 2, "learning_rate": 0.02, "precision": "float32", "predict": False}
     model = mcnet.train(phantoms, unfinished(FIRST, phantoms, tmp_path), resume=True, **command)
     settings = model.card.training["settings"]
-    assert (settings["method"], settings["recipe"], settings["optimiser"]) == ("mcnet", "auto-0.1", "adamw")
+    assert (settings["method"], settings["recipe"], settings["optimiser"]) == ("mcnet", "auto", "adamw")
+    assert model.card.plan.normalisation[0].kind == "z-score"
     log = [json.loads(line) for line in (tmp_path / "run/log.jsonl").read_text().splitlines()]
     assert next(line["dice"] for line in log if line["step"] > 300) < 1.2  # Untrained, it is 1.8.
     assert log[:100] == Checkpoints(FIRST).load()["log"][:100]
@@ -49,16 +50,17 @@ def test_a_record_of_format_1_still_makes_a_table(phantoms, tmp_path):
     assert (line["method"], line["dice"]) == ("mcnet", pytest.approx(66.26, abs=0.01))
 
 
-def test_a_record_of_format_1_keeps_its_name_and_stays_apart_from_todays_auto():
-    cell = read_record(FIRST / "record.json").cell
-    assert cell.name == "mcnet-4-seed0-66292b0e"
-    assert replace(cell, protocol=replace(cell.protocol, edition=2)).name != cell.name
+def test_a_record_of_format_1_keeps_its_name_and_says_how_it_differs_from_todays_auto():
+    record = read_record(FIRST / "record.json")
+    assert record.name == "mcnet-4-seed0-66292b0e"
+    expected = {"optimiser": "adamw", "learning_rate": 0.02, "width": 2, "normalisation": "z-score", "windows": "auto"}
+    assert expected.items() <= record.cell.protocol.changes.items()
 
 
 def test_a_model_and_a_record_of_format_2_still_open():
     voxels = mcnet.load(SECOND / "model").predict(phantom(99, (16, 16, 16))[0]).voxels
     assert voxels == pytest.approx({"chamber": 63, "wall": 92}, abs=2)
-    assert read_record(SECOND / "record.json").cell.name == "mcnet-st-4-seed0-0a730f28"
+    assert read_record(SECOND / "record.json").name == "mcnet-st-4-seed0-0a730f28"
 
 
 def test_an_unfinished_run_of_format_2_goes_on_in_its_round_of_self_training(phantoms, tmp_path):

@@ -8,28 +8,32 @@ import numpy as np
 import pytest
 import torch
 from forms import LABELS, clean, nifti, plain_cohort
-from test_methods import trainer_for
+from test_methods import request_for, trainer_for
 
 import mcnet
+from mcnet.data.cutting import Cutter, source_box
+from mcnet.data.sampler import Sampler
 from mcnet.imaging import ReadOptions
-from mcnet.training.patches import cut, source_box
-from mcnet.training.placement import Placer
-from mcnet.training.recipe import PAPER
 from mcnet.training.schedule import clock_values, rate_factor
-from mcnet.workflows.check import sound_cohort
+from mcnet.workflows.check import valid_cohort
 
 
-def test_the_papers_schedule_and_ramp():
+@pytest.fixture(scope="module")
+def paper(phantoms):
+    return request_for("mcnet", "paper", quarter_turns=True).resolved(mcnet.check(phantoms).cohort)
+
+
+def test_the_papers_schedule_and_ramp(paper):
     for step in (0, 1, 149, 150, 2499, 2500, 3000, 4999, 5000, 5999):
-        assert rate_factor(PAPER, step / 6000) == pytest.approx(0.1 ** (step // 2500))
+        assert rate_factor(paper.optimiser, step / 6000) == pytest.approx(0.1 ** (step // 2500))
         ramps = [math.exp(-5 * (1 - (at // 150) / 40) ** 2) for at in (step, step + 1)]
-        assert clock_values(PAPER, step / 6000, (step + 1) / 6000)[1:3] == pytest.approx(ramps)
+        assert clock_values(paper.optimiser, step / 6000, (step + 1) / 6000)[1:3] == pytest.approx(ramps)
 
 
 @pytest.mark.parametrize("shape", [(21, 26, 14), (10, 26, 14)], ids=["large enough", "padded"])
-def test_paper_patches_are_plain_crops_of_the_four_mirrored_orientations(model, shape):
+def test_paper_patches_are_plain_crops_of_the_four_mirrored_orientations(model, paper, shape):
     patch, voxels = (12, 12, 8), np.arange(1, math.prod(shape) + 1, dtype=np.float32).reshape(shape)
-    placer = Placer(replace(model.card.plan, patch=patch, slice_axis=None), PAPER, 0, [shape], [[]])
+    sampler = Sampler(replace(model.card.plan, patch=patch, slice_axis=None), paper.augmentation, 0, [shape])
     crops = {}
     for turns in range(4):
         for axis in (0, 1):
@@ -40,26 +44,29 @@ def test_paper_patches_are_plain_crops_of_the_four_mirrored_orientations(model, 
                 )
             for x, y, z in np.ndindex(*np.subtract(seen.shape, patch)):
                 crops[seen[x : x + 12, y : y + 12, z : z + 8].tobytes()] = (turns + 2 * axis) % 4
-    placements = [placer.place(range(1), number) for number in range(40)]
+    placements = [sampler.place(0, [], range(1), number) for number in range(40)]
     boxes = [source_box(one, patch, shape) for one in placements]
-    stored = torch.from_numpy(np.stack([voxels, voxels]))
-    images, labels, _ = cut(placements, boxes, [stored[(..., *box)] for box in boxes], [], patch, torch.device("cpu"))
+    cutter, blocks = (
+        Cutter(placements, boxes, patch, torch.device("cpu")),
+        [torch.tensor(voxels[box])[None] for box in boxes],
+    )
+    images, labels = cutter.cut(blocks), cutter.cut(blocks, nearest=True)
     assert {crops[one[0].numpy().tobytes()] for one in labels} == {0, 1, 2, 3}
     torch.testing.assert_close(images, labels, atol=0.01, rtol=0)
 
 
-def test_each_stream_sees_every_scan_once_an_epoch(model):
-    placer = Placer(model.card.plan, PAPER, 3, [(40, 40, 40)] * 9, [[]] * 9)
-    epochs = np.array([placer.place(range(2, 9), number).scan for number in range(21)]).reshape(3, 7)
+def test_each_stream_sees_every_scan_once_an_epoch(model, paper):
+    sampler = Sampler(model.card.plan, paper.augmentation, 3, [(40, 40, 40)] * 9)
+    epochs = np.array([sampler.scan(range(2, 9), number) for number in range(21)]).reshape(3, 7)
     assert (np.sort(epochs) == np.arange(2, 9)).all()
     assert len({tuple(epoch) for epoch in epochs}) == 3
 
 
 def test_masks_follow_their_images_and_padding_is_marked(tmp_path):
-    cohort = sound_cohort(plain_cohort(tmp_path), ReadOptions(), None)
+    cohort = valid_cohort(plain_cohort(tmp_path), ReadOptions(), None)
     trainer = trainer_for(cohort, "mcnet", patch=(32, 64, 64), rotation=90.0)
     for step in range(4):
-        batch = trainer.loader.batch(trainer.nets, step, (2, 2), [0.0] * 4)
+        batch = trainer.loader.batch(step, (2, 2), [0.0] * 4)
         images, valid = batch.images[:2, 0], batch.valid[:2, 0] > 0
         assert 0.1 < valid.float().mean() < 0.6
         assert not images[~valid].any()
@@ -78,13 +85,13 @@ def whole_bodies(tmp_path_factory):
     return root
 
 
-def test_sparse_targets_draw_labelled_and_unlabelled_patches_and_leave_no_islands(whole_bodies, tmp_path):
-    everything, cohort = (sound_cohort(whole_bodies, ReadOptions(), count) for count in (None, 3))
+def test_sparse_targets_draw_labelled_and_unlabelled_patches(whole_bodies, tmp_path):
+    everything, cohort = (valid_cohort(whole_bodies, ReadOptions(), count) for count in (None, 3))
     trainer = trainer_for(cohort, "mcnet", patch=(24, 24, 24), steps=330, learning_rate=0.02)
-    assert trainer.loader.plan.sparse
+    assert trainer.config.plan.sparse
 
     def share_on_target(scans):
-        placements = [trainer.loader.placer.place(scans, number) for number in range(200)]
+        placements = trainer.loader.placements(0, (0, 200) if scans.start else (200, 0))
         centres = [everything.masks[str(one.scan)].structures[1].centre for one in placements]
         return np.mean(
             [np.abs(one.centre - centre).max() < 12 for one, centre in zip(placements, centres, strict=True)]
@@ -95,7 +102,6 @@ def test_sparse_targets_draw_labelled_and_unlabelled_patches_and_leave_no_island
         trainer.step()
         trainer.settle()
     assert share_on_target(range(3, 6)) > 0.4
-    assert trainer.recipe.testing(trainer.loader.plan, trainer.network.spec, None).keep_largest == (1,)
 
 
 def test_a_cohort_on_disk_trains_the_same_and_its_cache_follows_the_sources(tmp_path):
@@ -108,14 +114,14 @@ def test_a_cohort_on_disk_trains_the_same_and_its_cache_follows_the_sources(tmp_
 
     assert trained("memory") == trained("disk", memory_gb=1e-6, cache=cache)
     stamps = {path: path.stat().st_mtime_ns for path in cache.iterdir()}
-    assert len(stamps) == 3
+    assert len(stamps) == 3 + 2
     nifti(root / "images/case2.nii.gz", clean(11)[0])
     assert trained("changed in memory") == trained("changed on disk", memory_gb=1e-6, cache=cache)
-    assert len(list(cache.iterdir())) == 4
+    assert len(list(cache.iterdir())) == 4 + 2
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in stamps.items())
 
 
-def test_p7_no_unlabelled_scans_and_p6_one_label(tmp_path, run):
+def test_no_unlabelled_scans_and_one_label(tmp_path, run):
     outcome = run(
         "train", plain_cohort(tmp_path / "data", 1, 0), "-o", tmp_path / "run", "--steps", 2, "--folds", 3, "--json"
     )
@@ -135,9 +141,9 @@ def test_minutes_end_the_run_and_the_model_folder_names_no_case(tmp_path):
     assert not (tmp_path / "run/masks").exists()
 
 
-def test_r6_six_equal_classes_in_half_precision_give_a_finite_loss(tmp_path):
+def test_six_equal_classes_in_half_precision_give_a_finite_loss(tmp_path):
     labels = (np.indices(forms.SHAPE)[1] // 8).astype(np.uint8)
-    cohort = sound_cohort(plain_cohort(tmp_path, labels={0: labels, 1: labels}), ReadOptions(), None)
+    cohort = valid_cohort(plain_cohort(tmp_path, labels={0: labels, 1: labels}), ReadOptions(), None)
     trainer = trainer_for(cohort, "mcnet", precision="bfloat16")
     trainer.step()
     assert 0 < trainer.settle()["dice"] < 2

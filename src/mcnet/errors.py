@@ -1,6 +1,7 @@
 """How the product says no, and how it says what it assumed."""
 
 import logging
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -14,7 +15,7 @@ class Refusal(Exception):
 
 @contextmanager
 def reading(path: object, kind: str) -> Iterator[None]:
-    """Turn whatever a parser raises on a damaged file into a refusal that names the file."""
+    """Reorientation whatever a parser raises on a damaged file into a refusal that names the file."""
     try:
         yield
     except Refusal:
@@ -22,6 +23,18 @@ def reading(path: object, kind: str) -> Iterator[None]:
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[-1][:200]
         raise Refusal(f"{path}: cannot be read as {kind} ({cause}). Copy or export the file again.") from error
+
+
+@contextmanager
+def recording_failure(failures: dict[str, str], name: str) -> Iterator[None]:
+    """Whatever goes wrong in the block costs that part of the work alone, and is noted in `failures` under `name`."""
+    try:
+        yield
+    except Refusal as refusal:
+        failures[name] = str(refusal)
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        failures[name] = f"{type(error).__name__} in {place.filename}, line {place.lineno}: {error}"
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> Refusal:

@@ -10,8 +10,8 @@ from mcnet import __version__
 from mcnet.errors import Refusal, unknown
 
 _COMMANDS = {
-    "demo": ("train:demo", "make a small synthetic cohort, train, predict, score and write the report"),
-    "check": ("train:check", "list the cases, every problem with them, and the plan"),
+    "demo": ("demo:demo", "make a small synthetic cohort, train, predict, score and write the report"),
+    "check": ("check:check", "list the cases, every problem with them, and the plan"),
     "train": ("train:train", "learn from the labelled and the unlabelled scans"),
     "predict": ("predict:predict", "segment one scan, a folder of scans, or a data set's test split"),
     "evaluate": ("evaluate:evaluate", "Dice, Jaccard, HD95 and ASD for any tool's masks"),
@@ -22,13 +22,13 @@ _COMMANDS = {
 }
 _HELP = """usage: mcnet COMMAND [options]
 
-3D medical image segmentation from a few outlined scans and many bare ones.
+3D medical image segmentation from a few outlined scans and many unlabelled ones.
 Research software, not a medical device.
 
 {}
 
 Run mcnet COMMAND --help for a command's options.
-Exit status: 0 done, 1 some cases failed, 2 refused, 130 interrupted."""
+Exit status: 0 done, 1 some cases or files failed, 2 refused, 130 interrupted."""
 
 
 class _Notes(logging.Handler):

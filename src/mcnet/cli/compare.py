@@ -1,55 +1,48 @@
 """The command compare."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Literal
 
-import tyro
-
-from mcnet.cli.parsing import DeviceCommand, Output, keywords, parse, peek, show
-from mcnet.imaging import ReadOptions
-from mcnet.methods import METHODS
-from mcnet.report.studies import STUDIES
-from mcnet.report.tables import markdown
-from mcnet.training.settings import resolve
-from mcnet.workflows import compare as comparing
-
-
-@dataclass(frozen=True, kw_only=True)
-class Compare(DeviceCommand):
-    """Train and score methods x label counts x seeds with the same splits, patches and budget."""
-
-    data: tyro.conf.Positional[Path]
-    """A data set with held-out scans."""
-    output: Output
-    """Finished cells in this folder are skipped, and an unfinished one is resumed."""
-    methods: tuple[str, ...] = ()
-    """Names, or all. Default: supervised and the default method."""
-    labelled: tuple[int, ...] = ()
-    """Label counts. Default: all masks."""
-    seeds: tuple[int, ...] = (0,)
-    study: Literal[1, 2, 3, 4] | None = None
-    """A table of the paper: 1 comparison, 2 ablation, 3 each decoder, 4 Pancreas-CT."""
-    recipe: str | None = None
-    """auto, paper, paper-pancreas, authors or auto-0.1. Default: the study's, else auto."""
-    cases: Path | None = None
-    """Score these cases, whose masks must be hidden, and not the test split: for tuning."""
-    time_limit: float | None = None
-    """Minutes. No run starts that would end later; 0 only writes the tables."""
-    merge: tuple[Path, ...] = ()
-    """Folders or records from other machines."""
+from mcnet.cli.parsing import Parser, peek, show
+from mcnet.cli.shared import RECIPES, add_settings, method_summary
 
 
 def compare(arguments: Sequence[str]) -> int:
-    recipes = {str(number): study.recipe for number, study in STUDIES.items()}
-    recipe = resolve(
-        "supervised", peek(arguments, "--recipe") or recipes.get(peek(arguments, "--study") or "", "auto"), {}
-    )[1]
-    names = ", ".join(name + (" (a reconstruction)" if kind.reconstruction else "") for name, kind in METHODS.items())
-    options, given = parse(
-        "compare", Compare, arguments, f"\n\nMethods: {names}.", reading=ReadOptions(), recipe=recipe
+    """Run the command, and return its exit status."""
+    parser = Parser(
+        "compare", "DATA -o DIR", "Train and score methods x label counts x seeds with one split and budget."
     )
-    done = comparing.compare(**keywords(options), **given)
-    left = f"\n{len(done.not_run)} run(s) are left; the same command continues." if done.not_run else ""
-    return show(options, asdict(done), markdown(done.tables[0]) + left, done.failures)
+    parser.positional("data", Path, "A data set with held-out scans.")
+    parser.flag(
+        "-o --output", Path, "Write into this folder; skip its finished cells and resume the others.", required=True
+    )
+    parser.flag(
+        "--methods",
+        tuple[str, ...],
+        "Compare these: names from the list at the end, all, or your own as module:Class. Default: supervised and the "
+        "default method.",
+        metavar="NAME",
+    )
+    parser.flag("--labelled", tuple[int, ...], "Train with each of these numbers of masks. Default: all masks.")
+    parser.flag("--seeds", tuple[int, ...], "Repeat each run with these seeds. Default: 0.")
+    parser.flag(
+        "--study", Literal[1, 2, 3, 4], "Run a table of the paper: 1 comparison, 2 ablation, 3 decoders, 4 Pancreas-CT."
+    )
+    parser.flag("--recipe", str, f"Train and test as one of these says: {RECIPES}. Default: the study's, else auto.")
+    parser.flag("--cases", Path, "Score the cases in this list, whose masks must be hidden, and not the test split.")
+    parser.flag("--time-limit", float, "Start no run that would end after this many minutes; 0 only writes the tables.")
+    parser.flag("--merge", tuple[Path, ...], "Add these folders or records from other machines.")
+    parser.device()
+    add_settings(parser, peek(arguments, "--recipe") or ("paper" if peek(arguments, "--study") else "auto"))
+    parser.epilog = f"Methods:\n{method_summary(with_flags=False)}"
+    keywords, as_json = parser.keywords(arguments)
+    from mcnet.experiments.tables import markdown
+    from mcnet.workflows.compare import compare
+
+    done = compare(**keywords)
+    text = markdown(done.tables[0])
+    if done.not_run:
+        text += f"\n{len(done.not_run)} run(s) are left; the same command continues."
+    return show(as_json, asdict(done), text, done.failures)

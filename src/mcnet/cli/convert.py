@@ -1,63 +1,56 @@
 """The commands prepare, import and export."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Literal
 
-import tyro
+from mcnet.cli.parsing import Parser, show
 
-from mcnet.cli.parsing import Command, ModelFolder, Output, keywords, parse, show
-from mcnet.workflows import convert
-from mcnet.workflows import prepare as preparing
-
-
-@dataclass(frozen=True, kw_only=True)
-class Prepare(Command):
-    """Take a benchmark's archive to the field's HDF5 files and lists."""
-
-    benchmark: tyro.conf.Positional[Literal["la", "pancreas"]]
-    raw: tyro.conf.Positional[Path]
-    """The unpacked download."""
-    output: Output
-    """A new or empty folder."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Import(Command):
-    """Turn a checkpoint of the MC-Net authors' code into a model folder. No code in the file is run."""
-
-    weights: tyro.conf.Positional[Path]
-    output: Output
-    """A new or empty folder."""
-    recipe: Literal["paper", "paper-pancreas"] = "paper"
-    """Whose patch and windows the model was trained for."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Export(Command):
-    """Write the network as ONNX, with the plan in its metadata."""
-
-    model: ModelFolder
-    output: Output
-    """The file to write."""
+_NEW_FOLDER = "Write into this new or empty folder."
 
 
 def prepare(arguments: Sequence[str]) -> int:
-    options = parse("prepare", Prepare, arguments)[0]
-    done = preparing.prepare(**keywords(options))
-    text = f"{len(done.training)} training and {len(done.test)} test scans are in {options.output}."
-    return show(options, asdict(done), text, done.failures)
+    """Run the command, and return its exit status."""
+    parser = Parser(
+        "prepare", "la|pancreas RAW -o DIR", "Take a benchmark's archive to the field's HDF5 files and lists."
+    )
+    parser.add_argument("benchmark", choices=("la", "pancreas"), help="The benchmark that the archive holds.")
+    parser.positional("raw", Path, "The unpacked download.")
+    parser.flag("-o --output", Path, _NEW_FOLDER, required=True)
+    keywords, as_json = parser.keywords(arguments)
+    from mcnet.workflows.prepare import prepare
+
+    done = prepare(**keywords)
+    text = f"{len(done.training)} training and {len(done.test)} test scans are in {keywords['output']}."
+    return show(as_json, asdict(done), text, done.failures)
 
 
 def import_checkpoint(arguments: Sequence[str]) -> int:
-    options = parse("import", Import, arguments)[0]
-    decoders = convert.import_checkpoint(**keywords(options)).network.decoders
-    text = f"A model with {len(decoders)} decoder(s) is in {options.output}."
-    return show(options, {"model": str(options.output), "decoders": decoders}, text)
+    """Run the command, and return its exit status."""
+    parser = Parser("import", "WEIGHTS -o RUN", "Turn a checkpoint of the MC-Net authors' code into a model folder.")
+    parser.positional("weights", Path, "The checkpoint. No code in it is run.")
+    parser.flag("-o --output", Path, _NEW_FOLDER, required=True)
+    parser.flag(
+        "--recipe",
+        Literal["paper", "paper-pancreas"],
+        "Say whose patch and windows it was trained for. Default: paper.",
+    )
+    keywords, as_json = parser.keywords(arguments)
+    from mcnet.workflows.import_checkpoint import import_checkpoint
+
+    decoders, folder = import_checkpoint(**keywords).network.decoders, keywords["output"]
+    text = f"A model with {len(decoders)} decoder(s) is in {folder}."
+    return show(as_json, {"model": str(folder), "decoders": decoders}, text)
 
 
 def export(arguments: Sequence[str]) -> int:
-    options = parse("export", Export, arguments)[0]
-    convert.export(**keywords(options))
-    return show(options, {"onnx": str(options.output)}, f"Wrote {options.output}.")
+    """Run the command, and return its exit status."""
+    parser = Parser("export", "-m RUN -o FILE", "Write the network as ONNX, with the plan in its metadata.")
+    parser.flag("-m --model", Path, "Take the model from this folder.", required=True)
+    parser.flag("-o --output", Path, "Write this new file.", required=True)
+    keywords, as_json = parser.keywords(arguments)
+    from mcnet.workflows.export import export
+
+    export(**keywords)
+    return show(as_json, {"onnx": str(keywords["output"])}, f"Wrote {keywords['output']}.")

@@ -1,49 +1,62 @@
 """The command evaluate."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from mcnet.cli.parsing import Command, Input, aligned, keywords, parse, show
-from mcnet.imaging import ReadOptions
-from mcnet.metrics import SCORE_NAMES
-from mcnet.workflows import evaluate as evaluating
+from mcnet.cli.parsing import Parser, aligned, show
+from mcnet.config.settings import ReadingSettings
 
-
-@dataclass(frozen=True, kw_only=True)
-class Evaluate(Command):
-    """Score masks against true ones, for each case and class."""
-
-    input: Input
-    """The folder that predict wrote, a folder of any tool's masks, or one mask."""
-    truth: Path
-    """A data set (its test split, if it has one), a folder of true masks, or one mask."""
-    cases: Path | None = None
-    """A file with one case name on each line."""
-    tolerance: float = 1.0
-    """Of the surface Dice, in the unit of the distances."""
-
-
-def score_table(scores: evaluating.Evaluation) -> str:
-    def numbers(values: Mapping[str, float | None]) -> list[str]:
-        forms = ((values[name], ".4f" if "dice" in name or name == "jaccard" else ".2f") for name in SCORE_NAMES)
-        return ["n/a" if value is None else format(value, form) for value, form in forms]
-
-    rows = [["case", "class", *SCORE_NAMES, ""]]
-    for case, classes in scores.cases.items():
-        rows += [[case, name, *numbers(asdict(one)), one.status.replace("scored", "")] for name, one in classes.items()]
-    rows += [["mean", name, *numbers(means), ""] for name, means in scores.classes.items() if len(scores.classes) > 1]
-    rows.append(["mean", "all", *numbers(scores.mean), ""])
-    counts = ", ".join(f"{count} {status}" for status, count in scores.counts.items() if count)
-    penalty = (
-        " A missed or spurious class counts as Dice 0 at the image's diagonal."
-        if scores.counts["missed"] + scores.counts["spurious"]
-        else ""
-    )
-    return f"{aligned(rows)}\nDistances in {scores.unit}; surface Dice within {scores.tolerance:g}. {counts}.{penalty}"
+if TYPE_CHECKING:
+    from mcnet.metrics import Evaluation
 
 
 def evaluate(arguments: Sequence[str]) -> int:
-    options, given = parse("evaluate", Evaluate, arguments, reading=ReadOptions())
-    scores = evaluating.evaluate(options.input, **keywords(options, "input"), **given)
-    return show(options, scores.as_json(), score_table(scores))
+    """Run the command, and return its exit status."""
+    parser = Parser("evaluate", "-i MASKS --truth DIR", "Score masks against true ones, for each case and class.")
+    parser.flag(
+        "-i --input",
+        Path,
+        "Score the folder that predict wrote, a folder of any tool's masks, or one mask.",
+        dest="predictions",
+        required=True,
+    )
+    parser.flag(
+        "--truth",
+        Path,
+        "Compare with a data set (its test split, if it has one), a folder of true masks, or one mask.",
+        required=True,
+    )
+    parser.flag("--cases", Path, "Score only the cases in this file, which has one name on each line.")
+    parser.flag("--tolerance", float, "Set the surface Dice's tolerance, in the unit of the distances. Default: 1.")
+    parser.settings(ReadingSettings)
+    keywords, as_json = parser.keywords(arguments)
+    from mcnet.workflows.evaluate import evaluate
+
+    scores = evaluate(**keywords)
+    return show(as_json, scores.as_json(), score_table(scores))
+
+
+def score_table(scores: "Evaluation") -> str:
+    """Every case and class, then the means."""
+    names = list(scores.mean)
+
+    def numbers(values: Mapping[str, float | None]) -> list[str]:
+        cells = []
+        for name in names:
+            digits = 4 if "dice" in name or name == "jaccard" else 2
+            cells.append("n/a" if values[name] is None else f"{values[name]:.{digits}f}")
+        return cells
+
+    rows = [["case", "class", *names, ""]]
+    for case, classes in scores.cases.items():
+        for name, one in classes.items():
+            rows.append([case, name, *numbers(vars(one)), one.status.replace("scored", "")])
+    if len(scores.classes) > 1:
+        rows += [["mean", name, *numbers(means), ""] for name, means in scores.classes.items()]
+    rows.append(["mean", "all", *numbers(scores.mean), ""])
+    counts = ", ".join(f"{count} {status}" for status, count in scores.counts.items() if count)
+    text = f"{aligned(rows)}\nDistances in {scores.unit}; surface Dice within {scores.tolerance:g}. {counts}."
+    if scores.counts["missed"] + scores.counts["spurious"]:
+        text += " A missed or spurious class counts as Dice 0 at the image's diagonal."
+    return text

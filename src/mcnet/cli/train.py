@@ -1,111 +1,97 @@
-"""The commands demo, check and train."""
+"""The command train."""
 
-import sys
+import inspect
+import typing
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated
 
-import tyro
-
-from mcnet.cli.evaluate import score_table
-from mcnet.cli.parsing import DeviceCommand, Output, aligned, keywords, parse, peek, show
-from mcnet.errors import note
-from mcnet.imaging import ReadOptions
-from mcnet.methods import METHODS
-from mcnet.training.settings import resolve
-from mcnet.workflows import check as checking
-from mcnet.workflows import demo as demonstration
-from mcnet.workflows import train as training
-
-
-@dataclass(frozen=True, kw_only=True)
-class Demo(DeviceCommand):
-    """Make a small synthetic cohort, train on it, and score held-out phantoms."""
-
-    output: Output
-    """A new or empty folder."""
-    minutes: float = 1.0
-    """Of training."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class CohortCommand(DeviceCommand):
-    data: tyro.conf.Positional[Path]
-    """The cohort's folder, or a CSV table of it."""
-    labelled: int | None = None
-    """Keep the first N masks, in the data set's own order or else by name, and hide the rest."""
-    unlabelled: tuple[Path, ...] = ()
-    """Further folders of scans without masks."""
-    recipe: str = "auto"
-    """auto, paper, paper-pancreas, authors (paper, with the changes of the method's authors), or auto-0.1."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Check(CohortCommand):
-    """Read every scan and mask; list all problems and the plan."""
-
-    output: Annotated[Path | None, tyro.conf.arg(aliases=["-o"])] = None
-    """Draw each mask over its scan into this folder."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Train(CohortCommand):
-    """Learn from the labelled and the unlabelled scans, then segment the unlabelled ones and write the report."""
-
-    output: Output
-    """The run's folder."""
-    method: str | None = None
-    """One of those listed above. Default: mcnet-st under the auto recipe, else mcnet."""
-    seed: int = 0
-    resume: bool = False
-    """Continue the unfinished run in the folder."""
-    predict: bool = True
-    """With --no-predict, stop at the model."""
-    folds: int | None = None
-    """First measure accuracy by K-fold cross-validation, which takes 2K further runs."""
-    start_from: Annotated[Path | None, tyro.conf.arg(name="from")] = None
-    """Start from this model's weights and plan."""
-    cache: Path | None = None
-    """Keep the prepared scans of a cohort too large for memory here, for later runs too."""
-
-
-def method_summary() -> str:
-    def line(name: str) -> str:
-        kind = METHODS[name]
-        flags = " ".join(f"--{setting.name.replace('_', '-')}" for setting in fields(kind))
-        return f"{name}{' (a reconstruction)' if kind.reconstruction else ''}: {kind.__doc__} {flags}".strip()
-
-    return "\n\nMethods (--method NAME --help explains one's settings):\n\n" + "\n\n".join(map(line, METHODS))
-
-
-def demo(arguments: Sequence[str]) -> int:
-    options = parse("demo", Demo, arguments)[0]
-    scores = demonstration.demo(**keywords(options))
-    places = f"Look at {options.output / 'overlay.png'} and {options.output / 'run' / 'report.html'}."
-    return show(options, scores.as_json(), f"Held-out synthetic phantoms:\n{score_table(scores)}\n{places}")
-
-
-def check(arguments: Sequence[str]) -> int:
-    recipe = resolve(None, peek(arguments, "--recipe") or "auto", {})[1]
-    options, given = parse("check", Check, arguments, reading=ReadOptions(), recipe=recipe)
-    checked = checking.check(**keywords(options), **given)
-    for text in checked.notes:
-        note(text)
-    result, lines = checked.as_json(), checking.describe_cohort(checked.cohort)
-    if checked.plan:
-        lines |= checking.describe_plan(checked.plan, checked.cohort.classes.names)
-    cases = [(case["case"], case["role"], str(checked.cohort.scans[case["case"]].grid)) for case in result["cases"]]
-    show(options, result, f"{aligned(cases)}\n\n{aligned(list(lines.items()))}")
-    print("\n- ".join([f"{len(checked.problems) or 'No'} problem(s).", *checked.problems]), file=sys.stderr)
-    return 2 if checked.problems else 0
+from mcnet.cli.docstrings import built_in_methods, classes_in, method_settings
+from mcnet.cli.parsing import Parser, flag_for, peek, show
+from mcnet.cli.shared import DATA, RECIPES, add_cohort_flags, add_settings, method_summary
+from mcnet.config.presets import default_method
+from mcnet.config.settings import BudgetSettings
 
 
 def train(arguments: Sequence[str]) -> int:
-    method, recipe = resolve(peek(arguments, "--method"), peek(arguments, "--recipe") or "auto", {})
-    options, given = parse(
-        "train", Train, arguments, method_summary(), reading=ReadOptions(), recipe=recipe, method=method
+    """Run the command, and return its exit status."""
+    keywords, as_json = _parser(arguments).keywords(arguments)
+    from mcnet.report.descriptions import learned_from
+    from mcnet.workflows.train import train
+
+    model, folder = train(**keywords), keywords["output"]
+    training = model.card.training
+    text = f"The model is in {folder}, and learned from {learned_from(training)}. Open {folder / 'report.html'}."
+    if model.failures:
+        text += f"\n{len(model.failures)} output(s) could not be made; the same command with --resume makes them."
+    status = show(as_json, {"model": str(folder), **training, "failures": model.failures}, text)
+    return 1 if model.failures else status
+
+
+def _parser(arguments: Sequence[str]) -> Parser:
+    parser = Parser(
+        "train",
+        "DATA -o RUN",
+        "Learn from the labelled and the unlabelled scans, then segment the unlabelled\nones and write the report.",
     )
-    record = training.train(**keywords(options), **given).card.training
-    text = f"The model is in {options.output}; open {options.output / 'report.html'}."
-    return show(options, {"model": str(options.output), **record}, text)
+    parser.positional("data", Path, DATA)
+    parser.section("Most runs need only these")
+    parser.flag("-o --output", Path, "Write the model, the masks and the report into this folder.", required=True)
+    parser.settings(BudgetSettings, only=("minutes", "steps"))
+    parser.flag("--folds", int, "First measure accuracy by N-fold cross-validation, which takes up to 2N further runs.")
+    parser.flag("--resume", bool, "Continue the run in the folder, with the settings that it began with.")
+    parser.flag("--from", Path, "Start from this earlier model's weights and plan.", dest="start_from")
+    add_cohort_flags(parser)
+    parser.device()
+    parser.flag(
+        "--method",
+        str,
+        "Choose one of the methods listed at the end, or your own as module:Class. Default: mcnet-st under the auto "
+        "recipe, else mcnet.",
+        metavar="NAME",
+    )
+
+    recipe = peek(arguments, "--recipe") or "auto"
+    parser.section("Further options")
+    parser.flag("--recipe", str, f"Train and test as one of these says: {RECIPES}. Default: auto.", metavar="NAME")
+    parser.flag("--seed", int, "Derive every random draw from this number. Default: 0.")
+    parser.flag("--predict", bool, "With --no-predict, stop at the model.")
+    parser.flag("--cache", Path, "Keep the prepared scans of a cohort too large for memory here, for later runs too.")
+    add_settings(parser, recipe)
+    method = peek(arguments, "--method") or default_method(recipe)
+    parser.section(f"Settings of {method}")
+    if {"-h", "--help"} & set(arguments):
+        _describe_method(parser, method)
+        parser.epilog = f"Methods (--method NAME --help explains one's settings):\n{method_summary(with_flags=True)}"
+    else:
+        _add_method_flags(parser, method)
+    return parser
+
+
+def _method_class(name: str) -> type:
+    from mcnet.methods.choosing import find_method
+
+    return type(find_method(name))
+
+
+def _add_method_flags(parser: Parser, name: str) -> None:
+    kind = _method_class(name)
+    hints = typing.get_type_hints(kind)
+    for field in fields(kind):
+        parser.flag(flag_for(field.name), hints[field.name], "")
+
+
+def _describe_method(parser: Parser, name: str) -> None:
+    """From its source, since importing a method takes seconds."""
+    described = built_in_methods().get(name)
+    if described is None:
+        kind = _method_class(name)
+        described = classes_in(Path(inspect.getfile(kind)))[kind.__name__]
+    for setting, field in method_settings(described).items():
+        text = field.doc if "Default" in field.doc else f"{field.doc} Default: {field.default}."
+        if field.annotation == "bool":
+            parser.flag(flag_for(setting), bool, text)
+        else:
+            parser.flag(
+                flag_for(setting), str, text, metavar="VALUE", nargs="+" if "tuple" in field.annotation else None
+            )

@@ -8,11 +8,6 @@ import numpy as np
 from mcnet.imaging import Grid
 
 
-def is_hounsfield(quantiles: np.ndarray) -> bool:
-    """Air near -1000 (or padding below it) and tissue near 0, which no MR has."""
-    return bool(-3100 < quantiles[0] < -500 and -200 < quantiles[-1] < 4000 and quantiles[3] < 400)
-
-
 def _traits(quantiles: np.ndarray, grid: Grid, absolute: Sequence[bool]) -> dict[str, np.ndarray]:
     """Each trait is scaled so that 1 is a difference too large to be chance."""
     # Scanners pad CT with values far below air, each with its own.

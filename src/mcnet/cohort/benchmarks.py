@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from mcnet.errors import Refusal, dimensions, note, reading
-from mcnet.files import replacing
 from mcnet.imaging.dicom import series_frames
 from mcnet.imaging.reading import read_file
+from mcnet.storage.files import replacing
 
 LA_TEST = """
     UPT6DX9IQY9JAZ7HJKA7 UTBUJIWZMKP64E3N73YC ULHWPWKKLTE921LQLH1P V0MZOWJ6MU3RMRCV9EXR VDOF02M8ZHEAADFMS6NP
@@ -115,6 +115,6 @@ def _lined_up(label: Path, image: np.ndarray, mask: np.ndarray) -> np.ndarray:
 def write_hdf5(path: Path, image: np.ndarray, mask: np.ndarray) -> None:
     import h5py
 
-    with replacing(path) as draft, h5py.File(draft, "w") as file:
+    with replacing(path) as partial, h5py.File(partial, "w") as file:
         file.create_dataset("image", data=image, compression="gzip")
         file.create_dataset("label", data=mask.astype(np.uint8), compression="gzip")

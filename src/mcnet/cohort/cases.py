@@ -20,15 +20,27 @@ class Case:
     held_out: bool = False
     series: str | None = None
 
+    @property
+    def role(self) -> str:
+        """held out, labelled or unlabelled."""
+        if self.held_out:
+            return "held out"
+        return "labelled" if self.mask else "unlabelled"
+
     def read(self, channels: int, options: ReadOptions) -> Volume:
+        """The scan, which must have `channels` channels."""
         return read_volume(
-            self.images, spacing=options.spacing, series=self.series or options.series, channels=channels
+            self.images,
+            spacing=options.spacing,
+            orientation=options.orientation,
+            series=self.series or options.series,
+            channels=channels,
         )
 
     def read_labels(self, classes: "Classes", grid: Grid, options: ReadOptions) -> np.ndarray:
         """The mask as class indices, on the scan's grid."""
         assert self.mask is not None
-        return classes.indices(self.mask, read_mask(self.mask, grid, options))
+        return classes.to_indices(self.mask, read_mask(self.mask, grid, options))
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,11 @@ class Classes:
         return cls(tuple(sorted(names)), tuple(names[value] for value in sorted(names)))
 
     @property
+    def indices(self) -> range:
+        """The network's numbers for the foreground classes."""
+        return range(1, len(self.values) + 1)
+
+    @property
     def by_value(self) -> dict[int, str]:
         return dict(zip(self.values, self.names, strict=True))
 
@@ -53,7 +70,7 @@ class Classes:
         known = [plain_name(text) for text in self.names]
         return known.index(plain_name(name)) + 1 if plain_name(name) in known else None
 
-    def indices(self, source: object, mask: Mask) -> np.ndarray:
+    def to_indices(self, source: object, mask: Mask) -> np.ndarray:
         counts = np.bincount(mask.values[mask.values > 0], minlength=1)
         table = np.zeros(len(counts), np.uint8)
         for value in np.flatnonzero(counts).tolist():
@@ -91,6 +108,7 @@ class Findings:
     _noted: dict[str, list[str]] = field(default_factory=dict)
 
     def note(self, texts: Iterable[str], case: str | None = None) -> None:
+        """Add remarks. One that many cases share is shown once."""
         for text in texts:
             self._noted.setdefault(text, []).extend([case] if case else [])
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from mcnet.cohort.cases import Case, Classes
 from mcnet.errors import Refusal, listing, note
-from mcnet.files import read_json, read_text
 from mcnet.imaging.masks import MAX_LABEL_VALUE
 from mcnet.imaging.reading import stem
+from mcnet.storage.files import read_json, read_text
 
 _COLUMN_SYNONYMS = {"label": "mask", "scan": "image", "case_id": "case", "patient_id": "patient", "subject": "patient"}
 _COLUMNS = ("case", "mask", "patient", "split", "series")

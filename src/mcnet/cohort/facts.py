@@ -1,17 +1,19 @@
 """The few numbers about each scan and mask that checking and planning need, so that no voxels stay in memory."""
 
 import hashlib
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import ndimage
 
+from mcnet.cohort.normalisation import subsample
 from mcnet.imaging import Grid, Mask, Volume
-from mcnet.metrics.pieces import in_several_pieces
 
 QUANTILES = (0.5, 5, 25, 50, 75, 95, 99.5)
-_SAMPLE = 200_000
+_DEEPEST_AIR = -1100
+"""In Hounsfield units. Anything lower is padding, for which each scanner has its own value."""
+_SPECK_VOXELS = 8
+"""A smaller component beside a larger one is a slip of the brush."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,17 @@ class ScanFacts:
     """Changes with any voxel, or with the grid."""
     quantiles: np.ndarray
     """(channels, QUANTILES)"""
+    unpadded_quantiles: np.ndarray
+    """The same, without the values that lie below air in CT."""
+    body_centre: np.ndarray
+    """The mean index of the first channel's brighter voxels."""
+    patient: str = field(repr=False)
+    """DICOM's PatientID, if there is one."""
+
+    def is_hounsfield(self, channel: int) -> bool:
+        """Whether a channel has air near -1000 and tissue near 0, which no MR has."""
+        lowest, _, _, median, _, _, highest = self.unpadded_quantiles[channel]
+        return bool(lowest < -500 and median < 400 and -200 < highest < 4000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,25 +47,39 @@ class StructureFacts:
     centre: np.ndarray
     thickness: float
     """Twice the volume over the surface area: a slab's thickness, in the grid's unit."""
-    one_piece: bool
+    component_voxels: np.ndarray
+    """Of each connected component that is more than a speck."""
+    component_thicknesses: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class MaskFacts:
     structures: dict[int, StructureFacts]
     identity: str
-    one_piece: bool
-    """Whether all structures together form one piece."""
     intensities: np.ndarray
     """A sample of the scan's values under the mask, (channels, n)."""
 
 
-def intensity_quantiles(scan: Volume) -> np.ndarray:
-    step = max(1, round((math.prod(scan.grid.shape) / _SAMPLE) ** (1 / 3)))
-    # One full sort is several times faster than the partial sorts of np.percentile.
-    samples = np.array([np.sort(channel[::step, ::step, ::step], None) for channel in scan.channels])
-    weight, below = np.modf(np.divide(QUANTILES, 100) * (samples.shape[1] - 1))
-    return (1 - weight) * samples[:, below.astype(int)] + weight * samples[:, np.ceil(below + weight).astype(int)]
+def _quantiles(ordered: np.ndarray) -> np.ndarray:
+    weight, below = np.modf(np.divide(QUANTILES, 100) * (len(ordered) - 1))
+    return (1 - weight) * ordered[below.astype(int)] + weight * ordered[np.ceil(below + weight).astype(int)]
+
+
+def intensity_quantiles(scan: Volume, floor: float = -np.inf) -> np.ndarray:
+    """(channels, QUANTILES), of the values above `floor` if there are any."""
+    rows = []
+    for channel in scan.channels:
+        # One full sort is several times faster than the partial sorts of np.percentile.
+        ordered = np.sort(subsample(channel), None)
+        rows.append(_quantiles(ordered[ordered > floor] if ordered[-1] > floor else ordered))
+    return np.array(rows)
+
+
+def _body_centre(voxels: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+    sample = subsample(voxels)
+    is_bright = sample > quantiles[0] + 0.25 * (quantiles[-1] - quantiles[0])
+    middle = np.array(ndimage.center_of_mass(is_bright)) if is_bright.any() else (np.array(sample.shape) - 1) / 2
+    return middle * np.divide(sample.strides, voxels.strides)
 
 
 def fingerprint(voxels: np.ndarray) -> str:
@@ -81,8 +108,16 @@ def scan_identity(scan: Volume) -> str:
 
 
 def scan_facts(scan: Volume) -> ScanFacts:
+    """All that checking and planning need of a scan."""
+    unpadded = intensity_quantiles(scan, _DEEPEST_AIR)
     return ScanFacts(
-        scan.grid, "".join(map(fingerprint, scan.channels)), scan_identity(scan), intensity_quantiles(scan)
+        grid=scan.grid,
+        fingerprint="".join(map(fingerprint, scan.channels)),
+        identity=scan_identity(scan),
+        quantiles=intensity_quantiles(scan),
+        unpadded_quantiles=unpadded,
+        body_centre=_body_centre(scan.channels[0], unpadded[0]),
+        patient=scan.patient,
     )
 
 
@@ -96,13 +131,25 @@ def mask_facts(mask: Mask, scan: Volume) -> MaskFacts:
     outlined = mask.values > 0
     under = np.stack([channel[outlined] for channel in scan.channels])
     sample = under[:, :: max(1, under.shape[1] // 5000)].astype(np.float32)
-    return MaskFacts(structures, _identity(mask.values, mask.names), not in_several_pieces(outlined), sample)
+    return MaskFacts(structures, _identity(mask.values, mask.names), sample)
 
 
 def _structure(inside: np.ndarray, box: tuple[slice, ...], name: str | None, grid: Grid) -> StructureFacts:
-    voxels = int(inside.sum())
+    numbered, count = ndimage.label(np.pad(inside, 1), np.ones((3, 3, 3)))
+    sizes = np.bincount(numbered.ravel())[1:]
+    areas = np.zeros(count)
+    for axis, step in enumerate(grid.spacing):
+        # Components never touch, so a difference between neighbours is a component's number.
+        faces = np.abs(np.diff(numbered, axis=axis))
+        areas += np.bincount(faces[faces > 0], minlength=count + 1)[1:] / step
+    counted = sizes >= min(_SPECK_VOXELS, sizes.max())
     corners = np.array([[side.start for side in box], [side.stop for side in box]])
-    faces = [np.count_nonzero(np.diff(np.pad(inside, 1), axis=axis)) for axis in range(3)]
-    thickness = 2 * voxels / float(np.sum(faces / grid.spacing))
-    centre = corners[0] + ndimage.center_of_mass(inside)
-    return StructureFacts(name, voxels, corners, centre, thickness, not in_several_pieces(inside))
+    return StructureFacts(
+        name=name,
+        voxels=int(sizes.sum()),
+        box=corners,
+        centre=corners[0] + ndimage.center_of_mass(inside),
+        thickness=float(2 * sizes.sum() / areas.sum()),
+        component_voxels=sizes[counted],
+        component_thicknesses=(2 * sizes / areas)[counted],
+    )

@@ -10,15 +10,23 @@ from pathlib import Path
 
 from mcnet.cohort.cases import Case, Findings, plain_name
 from mcnet.cohort.declarations import Declared, read_case_list, read_case_table, read_declared
-from mcnet.cohort.pairing import embedded_mask, match_key, paired_cases, volumes_in
+from mcnet.cohort.pairing import (
+    embedded_mask,
+    grouping_folders,
+    match_key,
+    paired_cases,
+    volume_files_under,
+    volumes_in,
+)
 from mcnet.errors import Refusal, listing
-from mcnet.files import AnyPath, visible
 from mcnet.imaging.dicom import MASK_MODALITIES, dicom_files, is_dicom, read_header
 from mcnet.imaging.reading import HDF5_ENDINGS, ending, stem
+from mcnet.storage.files import AnyPath, visible
 
 _MASK_WORDS = re.compile(r"(?<![a-z])(labels?|masks?|seg|segs|segmentations?|gt|truth|manual|laendo)(?![a-z])")
 # The atrium challenge ships a second mask, of the wall, that the benchmark does not use.
 _IGNORED = ("lawall",)
+_FLATTEN = "Move them up, or list them in a CSV table."
 
 
 def find_cases(data: Path, findings: Findings, channels: int | None = None) -> tuple[list[Case], Declared]:
@@ -82,6 +90,9 @@ def _in_folder(root: Path, declared: Declared, channels: int | None, findings: F
         labels = folders.get("labelstr") or folders.get("labels") or folders.get("masks")
         if labels and (labels / "final").is_dir():
             labels = labels / "final"
+        for part in filter(None, (images, labels, folders.get("imagests"), folders.get("labelsts"))):
+            for nested in grouping_folders(part):
+                findings.problems.append(f"{nested}: holds volumes in further sub-folders. {_FLATTEN}")
         cases = paired_cases(images, labels, channels, findings)
         if "imagests" in folders:
             tested = paired_cases(folders["imagests"], folders.get("labelsts"), channels, findings)
@@ -92,13 +103,24 @@ def _in_folder(root: Path, declared: Declared, channels: int | None, findings: F
         labels = folders["labels"]
         from_monai = (labels / "final").is_dir() or (labels / "original").is_dir()
         cases = paired_cases(root, labels / "final" if from_monai else labels, channels, findings)
+        for nested in grouping_folders(root):
+            if nested != labels:
+                findings.problems.append(f"{nested}: holds volumes in further sub-folders. {_FLATTEN}")
         return [case for case in cases if case.images[0] != labels]
     if (root / "train.list").is_file() and (cases := _benchmark_cases(root)):
         return cases
-    return [
-        _folder_case(case, declared, findings) if case.images[0].is_dir() else case
-        for case in paired_cases(root, None, channels, findings)
-    ]
+    return _plain_cases(root, declared, channels, findings)
+
+
+def _plain_cases(folder: Path, declared: Declared, channels: int | None, findings: Findings) -> list[Case]:
+    """Scans as files or as one folder each, at any depth. A nested one is named by its path, as in site_visit."""
+    cases = []
+    for case in paired_cases(folder, None, channels, findings):
+        cases.append(_folder_case(case, declared, findings) if case.images[0].is_dir() else case)
+    for group in grouping_folders(folder):
+        for case in _plain_cases(group, declared, channels, findings):
+            cases.append(replace(case, name=f"{group.name}_{case.name}"))
+    return cases
 
 
 def _benchmark_cases(root: Path) -> list[Case]:
@@ -159,5 +181,11 @@ def _folder_case(case: Case, declared: Declared, findings: Findings) -> Case:
             f"{folder}: holds several masks ({listing(path.name for path in masks)}). Keep one, move one file for "
             "each structure into masks/, or list the files in a CSV table."
         )
+    for nested in visible(folder):
+        if nested.is_dir() and nested not in masks and (unused := volume_files_under(nested)):
+            findings.problems.append(
+                f"{folder}: is one case, but also holds {listing((path.relative_to(folder) for path in unused), 3)}. "
+                "Give each scan a folder of its own, or list the files in a CSV table."
+            )
     images = tuple(scans) or (folder,)
     return Case(case.name, images, masks[0] if masks else embedded_mask(images[0]))

@@ -1,12 +1,12 @@
 """Deciding a cohort's classes from its masks, where dataset.json does not declare them."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from mcnet.cohort.cases import Classes, Findings, plain_name
 from mcnet.cohort.facts import MaskFacts
-from mcnet.errors import listing
+from mcnet.errors import listing, unknown
+from mcnet.imaging import ReadOptions
 
 _STRAY_VOXELS = 10
 
@@ -66,10 +66,12 @@ def _check_conventions(used: dict[Path, set[int]], findings: Findings) -> None:
         )
 
 
-def is_sided(classes: Classes) -> bool:
-    """Whether any class is named for the left or the right side."""
-    return any(
-        {"left", "right", "l", "r", "lt", "rt"}
-        & set(re.split(r"[^a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-        for name in classes.names
-    )
+def check_structure_names(stated: Collection[str], options: ReadOptions, findings: Findings) -> None:
+    """Each name in --structures and --priority must be among those that the masks state."""
+    known = {name.casefold() for name in stated}
+    for flag, names in (("--structures", options.structures), ("--priority", options.priority)):
+        for name in names:
+            if not stated:
+                findings.problems.append(f"{flag} names {name!r}, but no mask names its structures. Leave it out.")
+            elif name.casefold() not in known:
+                findings.problems.append(str(unknown(f"structure in {flag}", name, sorted(stated))))

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from mcnet.cohort.cases import Case, Findings
 from mcnet.errors import listing
-from mcnet.files import visible
 from mcnet.imaging.containers import hdf5_has_label
 from mcnet.imaging.dicom import dicom_files, is_dicom
 from mcnet.imaging.reading import HDF5_ENDINGS, ending, stem
+from mcnet.storage.files import visible
+from mcnet.storage.folders import owner
 
 _OTHER_FORMATS = (".hdr", ".img", ".mgz", ".mgh", ".mnc", ".vtk", ".npy", ".npz", ".tif", ".tiff", ".zip", ".bz2")
 
@@ -31,6 +32,27 @@ def volumes_in(folder: Path) -> list[Path]:
             if path.is_dir()
             else ending(path) or is_dicom(path)
         )
+    ]
+
+
+def volume_files_under(folder: Path) -> list[Path]:
+    """At any depth, but for DICOM files and what is hidden."""
+    found = []
+    for path in visible(folder):
+        if path.is_dir() and not owner(path):
+            found += volume_files_under(path)
+        elif ending(path) not in ("", ".dcm"):
+            found.append(path)
+    return found
+
+
+def grouping_folders(folder: Path) -> list[Path]:
+    """The sub-folders that are no case themselves, but hold volume files further down."""
+    cases = volumes_in(folder)
+    return [
+        path
+        for path in visible(folder)
+        if path.is_dir() and path not in cases and not owner(path) and volume_files_under(path)
     ]
 
 
@@ -55,7 +77,7 @@ def paired_cases(images: Path, labels: Path | None, channels: int | None, findin
             findings.note([f"{folder}: {listing(foreign, 3)} are not read in that format. Unpack or convert them."])
     masks = by_name(volumes_in(labels), findings) if labels else {}
     scans = _with_channels(by_name(volumes_in(images), findings), masks, channels, findings)
-    paired = pair_masks(scans, masks, findings)
+    paired = {scan: masks[mask] for scan, mask in pair_masks(scans, masks, findings).items()}
     orphans = [path for path in masks.values() if path not in paired.values()]
     findings.problems += [f"{path}: no scan in {images} has this mask's name. Rename or remove it." for path in orphans]
     return [Case(name, files, paired.get(name) or embedded_mask(files[0])) for name, files in scans.items()]
@@ -90,12 +112,12 @@ def _with_channels(
     return dict(sorted((plain | gathered).items()))
 
 
-def pair_masks(scans: Collection[str], masks: dict[str, Path], findings: Findings) -> dict[str, Path]:
-    """Match by name, ignoring letter case and one prefix or suffix that all masks share."""
+def pair_masks(scans: Collection[str], masks: Collection[str], findings: Findings) -> dict[str, str]:
+    """Each scan's mask, by name, ignoring letter case and one prefix or suffix that all masks share."""
     names = {match_key(name): name for name in scans}
-    keyed = {match_key(name): path for name, path in masks.items()}
+    keyed = {match_key(name): name for name in masks}
 
-    def matched(affixes: tuple[str, str]) -> dict[str, Path]:
+    def matched(affixes: tuple[str, str]) -> dict[str, str]:
         before, after = affixes
         return {name: keyed[before + key + after] for key, name in names.items() if before + key + after in keyed}
 
@@ -112,6 +134,6 @@ def pair_masks(scans: Collection[str], masks: dict[str, Path], findings: Finding
     ]
     before, after = best = max(shared, key=lambda affixes: len(matched(affixes)))
     paired = matched(best)
-    if any(stem(path) != name for name, path in paired.items()):
+    if any(mask != scan for scan, mask in paired.items()):
         findings.note([f"Masks were paired with scans as {before}<scan>{after}, ignoring letter case."])
     return paired

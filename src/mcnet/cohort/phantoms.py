@@ -6,8 +6,8 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from mcnet.files import write_json
 from mcnet.imaging import Grid, Volume
+from mcnet.storage.files import write_json
 
 
 def phantom(seed: int, shape: tuple[int, int, int] = (48, 48, 40)) -> tuple[Volume, Volume]:

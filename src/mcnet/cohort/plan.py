@@ -1,44 +1,22 @@
 """The plan: how any scan becomes the network's input, and what the training scans looked like."""
 
+import math
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
+from scipy import ndimage
 
 from mcnet.cohort.appearance import Appearance
 from mcnet.cohort.facts import intensity_quantiles
+from mcnet.cohort.normalisation import Normalisation
 from mcnet.errors import Refusal, dimensions
 from mcnet.imaging import Grid, Volume
-from mcnet.imaging.alignment import Turn, slice_axis, turn_towards
+from mcnet.imaging.alignment import Reorientation, reorientation_towards, slice_axis
+from mcnet.imaging.grid import MAX_VOXELS, Geometry
 from mcnet.imaging.resampling import resample, resample_labels
-from mcnet.imaging.volume import MAX_VOXELS, Geometry
+from mcnet.metrics.components import Components
 
 Triple = tuple[int, int, int]
-
-
-@dataclass(frozen=True)
-class Normalisation:
-    kind: Literal["z-score", "ct", "keep-standardised", "none"] = "z-score"
-    window: tuple[float, float] = (0.0, 0.0)
-    """For CT: the Hounsfield range kept, and the centre and scale applied to every scan."""
-    mean: float = 0.0
-    deviation: float = 1.0
-
-    def apply(self, voxels: np.ndarray) -> None:
-        """In place, since a whole-body scan is large."""
-        if self.kind == "none":
-            return
-        mean, deviation = self.mean, self.deviation
-        if self.kind == "ct":
-            voxels.clip(*self.window, out=voxels)
-        else:
-            mean = float(voxels.mean(dtype=np.float64))
-            deviation = float(np.sqrt(np.mean([np.square(plane - np.float64(mean)).mean() for plane in voxels])))
-            # The benchmarks were standardised before cropping, so they sit near mean 0 and deviation 1, not on them.
-            if self.kind == "keep-standardised" and abs(mean) < 2 and 0.4 < deviation < 3 and voxels.min() < 0:
-                return
-        voxels -= mean
-        voxels /= deviation or 1.0
 
 
 @dataclass(frozen=True)
@@ -57,15 +35,20 @@ class Plan:
     flip_axes: tuple[int, ...] = ()
     sparse: bool = False
     """Whether a random patch would often miss the target."""
-    one_piece: tuple[int, ...] = ()
-    """Classes that every labelled mask has in one piece; 0 stands for all classes together."""
     class_sizes: tuple[tuple[float, float], ...] = ()
     """Each class's smallest and largest labelled volume, in millilitres or else voxels."""
+    smallest_components: tuple[float, ...] = ()
+    """Each class's smallest outlined connected component, in the same unit; 0 where that is unknown."""
     appearance: Appearance | None = None
 
     def shares_unit(self, grid: Grid) -> bool:
         """Whether plan and scan are both in millimetres, or both in voxels."""
         return grid.measured == (self.geometry != "none")
+
+    @property
+    def voxel_size(self) -> float:
+        """Of the network's voxels, in the unit of `class_sizes`."""
+        return math.prod(self.spacing) / (1 if self.geometry == "none" else 1000)
 
     def unlike(self, scan: Volume) -> list[str]:
         """The traits in which a scan is far from the training scans."""
@@ -73,18 +56,18 @@ class Plan:
             return []
         return self.appearance.differences(intensity_quantiles(scan), scan.grid, self.shares_unit(scan.grid))
 
-    def turn(self, grid: Grid) -> Turn:
+    def reorientation(self, grid: Grid) -> Reorientation:
         if self.geometry == "none" or not grid.measured:
-            return Turn()
-        return turn_towards(grid, np.array(self.frame), None if self.slice_axis is None else slice_axis(grid))
+            return Reorientation()
+        return reorientation_towards(grid, np.array(self.frame), None if self.slice_axis is None else slice_axis(grid))
 
     def shape(self, grid: Grid) -> Triple:
         """The size of a scan as the network sees it."""
-        turned = self.turn(grid).grid(grid)
+        reoriented = self.reorientation(grid).grid(grid)
         if not self.shares_unit(grid):
-            return (turned.shape[0], turned.shape[1], turned.shape[2])
+            return (reoriented.shape[0], reoriented.shape[1], reoriented.shape[2])
         # The nudge keeps a size of exactly one half from being settled by the header's rounding.
-        x, y, z = (max(1, round(size + 0.01)) for size in turned.spacing * turned.shape / self.spacing)
+        x, y, z = (max(1, round(size + 0.01)) for size in reoriented.spacing * reoriented.shape / self.spacing)
         if x * y * z > MAX_VOXELS:
             raise Refusal(
                 f"A scan of {grid} would have {dimensions((x, y, z))} voxels at the model's spacing; the limit is "
@@ -93,12 +76,33 @@ class Plan:
         return x, y, z
 
     def prepare(self, scan: Volume) -> np.ndarray:
-        """(channels, x, y, z) in float32: turned, resampled and normalised."""
-        turn, shape = self.turn(scan.grid), self.shape(scan.grid)
-        channels = [resample(turn.apply(channel), shape) for channel in scan.channels]
-        for channel, normalisation in zip(channels, self.normalisation, strict=True):
-            normalisation.apply(channel)
+        """(channels, x, y, z) in float32: reoriented, resampled and normalised."""
+        reorientation, shape = self.reorientation(scan.grid), self.shape(scan.grid)
+        channels = []
+        for channel, normalisation in zip(scan.channels, self.normalisation, strict=True):
+            channels.append(resample(reorientation.apply(normalisation.before_resampling(channel)), shape))
+            normalisation.after_resampling(channels[-1])
         return channels[0][None] if len(channels) == 1 else np.stack(channels)
 
     def prepare_labels(self, indices: np.ndarray, grid: Grid) -> np.ndarray:
-        return resample_labels(self.turn(grid).apply(indices), self.shape(grid))
+        """A mask of class indices at the network's resolution, where each component keeps at least one voxel."""
+        indices = self.reorientation(grid).apply(indices)
+        resampled = resample_labels(indices, self.shape(grid))
+        if resampled.shape != indices.shape:
+            _restore_lost_components(indices, resampled)
+        return resampled
+
+
+def _restore_lost_components(original: np.ndarray, resampled: np.ndarray) -> None:
+    scale = np.divide(resampled.shape, original.shape)
+    for index, box in enumerate(ndimage.find_objects(original), 1):
+        if box is None:
+            continue
+        components = Components(original[box] == index)
+        voxels, numbers = components.voxels(np.ones(len(components.sizes), bool))
+        places = [((voxels[axis] + box[axis].start + 0.5) * scale[axis]).astype(int) for axis in range(3)]
+        flat = np.ravel_multi_index(places, resampled.shape)
+        surviving = np.bincount(numbers, resampled.flat[flat] == index)
+        for lost in np.flatnonzero(surviving == 0):
+            covered, counts = np.unique(flat[numbers == lost], return_counts=True)
+            resampled.flat[covered[counts.argmax()]] = index

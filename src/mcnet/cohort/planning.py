@@ -5,20 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcnet.cohort.appearance import Appearance, is_hounsfield
-from mcnet.cohort.naming import is_sided
-from mcnet.cohort.plan import Normalisation, Plan, Triple
-from mcnet.cohort.survey import Cohort
+from mcnet.cohort.appearance import Appearance
+from mcnet.cohort.cohort import Cohort
+from mcnet.cohort.normalisation import DECLARED_SCHEMES, Normalisation, Scheme
+from mcnet.cohort.plan import Plan, Triple
+from mcnet.cohort.sides import is_symmetric
 from mcnet.errors import Refusal, dimensions
 from mcnet.imaging import Grid
-from mcnet.imaging.alignment import THICK, slice_axis, turn_towards
-from mcnet.imaging.volume import Geometry
+from mcnet.imaging.alignment import THICK, reorientation_towards, slice_axis
+from mcnet.imaging.grid import Geometry
 
 _CONTEXT = 1.15
 """A patch is at most this many times as wide as the target, unless it would be tiny."""
 _VOXELS_ACROSS = 3
 """The thinnest class keeps at least this many voxels across."""
-_MASKS_FOR_A_RULE = 3
+_COMPONENT_THICKNESSES = 1.5
+"""The coarsest spacing, in thicknesses of a small component. It leaves a round one three voxels across."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,10 @@ class PlanRequest:
     patch: Triple | None = None
     spacing: tuple[float, float, float] | None = None
     as_published: bool = False
-    """Keep the resolution and any standardisation, and use the paper's five even levels."""
+    """Keep the resolution, and use the paper's five even levels."""
+    normalisation: Scheme = "robust"
+    """For a channel that is not CT and declares no scheme."""
+    keep_small_components: bool = True
 
 
 def make_plan(cohort: Cohort, request: PlanRequest) -> Plan:
@@ -38,7 +43,7 @@ def make_plan(cohort: Cohort, request: PlanRequest) -> Plan:
     frame, thick = _frame(grids)
 
     def extents(grid: Grid, voxels: np.ndarray) -> np.ndarray:
-        order = turn_towards(grid, frame, slice_axis(grid) if thick else None).order
+        order = reorientation_towards(grid, frame, slice_axis(grid) if thick else None).order
         return (voxels * grid.spacing)[list(order)]
 
     native = np.median([extents(grid, np.ones(3)) for grid in grids], 0)
@@ -49,11 +54,12 @@ def make_plan(cohort: Cohort, request: PlanRequest) -> Plan:
     stretch = np.where((np.arange(3) == across) & (geometry == "none"), 4.0, 1.0)
     spacing = np.array(request.spacing) if request.spacing else native
     if not (request.spacing or request.as_published):
-        spacing = _coarsened(native * stretch, target * stretch, _thinnest(cohort), 2 * request.patch_voxels) / stretch
+        coarsest = _coarsest_spacing(cohort, request.keep_small_components)
+        spacing = _coarsened(native * stretch, target * stretch, coarsest, 2 * request.patch_voxels) / stretch
     wanted = request.patch or _patch(target / spacing, scan / spacing, spacing * stretch, request.patch_voxels)
     kernels, strides = _levels(np.array(wanted), spacing * stretch, request.as_published)
     patch = _fitted(wanted, strides, exact=request.patch is not None)
-    normalisation = tuple(_normalisation(cohort, n, request.as_published) for n in range(len(cohort.channels)))
+    normalisation = tuple(_normalisation(cohort, n, request.normalisation) for n in range(len(cohort.channels)))
     return Plan(
         geometry=geometry,
         frame=tuple(map(tuple, frame.round(6).tolist())),
@@ -63,10 +69,10 @@ def make_plan(cohort: Cohort, request: PlanRequest) -> Plan:
         patch=patch,
         kernels=kernels,
         strides=strides,
-        flip_axes=_flip_axes(cohort, frame) if geometry == "world" else (),
+        flip_axes=_flip_axes(cohort, frame),
         sparse=bool(np.prod(np.minimum(patch * spacing / scan, 1)) < 0.35 or _foreground_share(cohort) < 0.01),
-        one_piece=_one_piece(cohort),
         class_sizes=_class_sizes(cohort),
+        smallest_components=_smallest_components(cohort),
         appearance=Appearance.of(
             [(cohort.scans[case.name].quantiles, cohort.scans[case.name].grid) for case in cohort.training],
             [channel.kind == "ct" for channel in normalisation],
@@ -82,8 +88,8 @@ def _frame(grids: list[Grid]) -> tuple[np.ndarray, bool]:
     normal = stacks[0].directions[:, slice_axis(stacks[0])]
     frame = np.roll(np.eye(3), -int(np.argmax(np.abs(normal) + np.array([0, 1e-4, 2e-4]))), axis=1)
     for members in (stacks[:1], stacks):
-        turned = [turn_towards(grid, frame, slice_axis(grid)).grid(grid).directions for grid in members]
-        left, _, right = np.linalg.svd(np.mean(turned, 0))
+        reoriented = [reorientation_towards(grid, frame, slice_axis(grid)).grid(grid).directions for grid in members]
+        left, _, right = np.linalg.svd(np.mean(reoriented, 0))
         frame = left @ right
     return frame, True
 
@@ -100,15 +106,24 @@ def _target_boxes(cohort: Cohort) -> list[tuple[Grid, np.ndarray]]:
     return found
 
 
-def _thinnest(cohort: Cohort) -> float:
-    classes = range(1, len(cohort.classes.values) + 1)
-    return min(float(np.median([structure.thickness for _, structure in cohort.structures(k)])) for k in classes)
+def _coarsest_spacing(cohort: Cohort, keep_small_components: bool) -> float:
+    limits = []
+    for index in cohort.classes.indices:
+        structures = [structure for _, structure in cohort.structures(index)]
+        limits.append(np.median([structure.thickness for structure in structures]) / _VOXELS_ACROSS)
+        if keep_small_components:
+            # Small components count once half the masks have one, or there are three. A lone one may be a slip,
+            # which must not cost the whole cohort its context; it still keeps a voxel.
+            by_mask = sorted(structure.component_thicknesses.min() for structure in structures)
+            overall = np.sort(np.concatenate([structure.component_thicknesses for structure in structures]))
+            limits.append(_COMPONENT_THICKNESSES * min(by_mask[(len(by_mask) - 1) // 2], overall[:3].max()))
+    return float(min(limits))
 
 
-def _coarsened(native: np.ndarray, target: np.ndarray, thinnest: float, voxels: int) -> np.ndarray:
-    """The finest spacing at which the whole target fits in `voxels`, as far as the thinnest class allows."""
+def _coarsened(native: np.ndarray, target: np.ndarray, coarsest: float, voxels: int) -> np.ndarray:
+    """The finest spacing at which the whole target fits in `voxels`, as far as `coarsest` allows."""
     floor = native.min()
-    while np.prod(target / np.maximum(native, floor)) > voxels and floor * 1.05 <= thinnest / _VOXELS_ACROSS:
+    while np.prod(target / np.maximum(native, floor)) > voxels and floor * 1.05 <= coarsest:
         floor *= 1.05
     # A slight change would blur the scans and gain next to nothing.
     return np.maximum(native, floor) if floor > 1.2 * native.min() else native
@@ -148,35 +163,26 @@ def _fitted(wanted: Triple | np.ndarray, strides: tuple[Triple, ...], exact: boo
     return x, y, z
 
 
-def _normalisation(cohort: Cohort, channel: int, keep_standardised: bool) -> Normalisation:
-    name = cohort.channels[channel].lower()
-    if name == "nonorm":
-        return Normalisation("none")
-    quantiles = np.median([cohort.scans[case.name].quantiles[channel] for case in cohort.training], 0)
-    if name == "ct" or is_hounsfield(quantiles):
-        values = np.concatenate([cohort.masks[case.name].intensities[channel] for case in cohort.labelled])
-        low, high = np.percentile(values, [0.5, 99.5]).tolist()
-        # Clipping at the target's own range would erase the contrast with whatever borders it.
-        margin = max(high - low, 0.02 * float(quantiles[-1] - quantiles[0])) / 2
-        return Normalisation("ct", (low - margin, high + margin), (low + high) / 2, margin)
-    return Normalisation("keep-standardised" if keep_standardised else "z-score")
+def _normalisation(cohort: Cohort, channel: int, usual: Scheme) -> Normalisation:
+    scans = [cohort.scans[case.name] for case in cohort.training]
+    looks_like_ct = 2 * sum(scan.is_hounsfield(channel) for scan in scans) > len(scans)
+    scheme = DECLARED_SCHEMES.get(cohort.channels[channel].lower(), "ct" if looks_like_ct else usual)
+    if scheme != "ct":
+        return Normalisation(scheme)
+    values = np.concatenate([cohort.masks[case.name].intensities[channel] for case in cohort.labelled])
+    low, high = np.percentile(values, [0.5, 99.5]).tolist()
+    quantiles = np.median([scan.unpadded_quantiles[channel] for scan in scans], 0)
+    # Clipping at the target's own range would erase the contrast with whatever borders it.
+    margin = max(high - low, 0.02 * float(quantiles[-1] - quantiles[0])) / 2
+    return Normalisation("ct", (low - margin, high + margin), (low + high) / 2, margin)
 
 
 def _flip_axes(cohort: Cohort, frame: np.ndarray) -> tuple[int, ...]:
-    """Only left and right may be swapped, and only if no class is named for a side or keeps to one."""
+    """Only left and right may ever be swapped."""
     axis = int(np.abs(frame[0]).argmax())
-    if is_sided(cohort.classes) or abs(frame[0, axis]) < 0.9:
-        return ()
-    for index in range(1, len(cohort.classes.values) + 1):
-        offsets = [
-            scan.grid.affine[0, :3]
-            @ (structure.centre - (np.array(scan.grid.shape) - 1) / 2)
-            / (np.abs(scan.grid.affine[0, :3]) @ (structure.box[1] - structure.box[0]))
-            for scan, structure in cohort.structures(index)
-        ]
-        if abs(np.mean(offsets)) > max(0.1, float(np.std(offsets)) / 2):
-            return ()
-    return (axis,)
+    if abs(frame[0, axis]) >= 0.9 and is_symmetric(cohort):
+        return (axis,)
+    return ()
 
 
 def _foreground_share(cohort: Cohort) -> float:
@@ -184,17 +190,17 @@ def _foreground_share(cohort: Cohort) -> float:
     return outlined / sum(math.prod(cohort.scans[case.name].grid.shape) for case in cohort.labelled)
 
 
-def _one_piece(cohort: Cohort) -> tuple[int, ...]:
-    masks = [cohort.masks[case.name] for case in cohort.labelled]
-    evidence = {0: [mask.one_piece for mask in masks if mask.structures]} if len(cohort.classes.values) > 1 else {}
-    for index in range(1, len(cohort.classes.values) + 1):
-        evidence[index] = [structure.one_piece for _, structure in cohort.structures(index)]
-    return tuple(index for index, seen in evidence.items() if len(seen) >= _MASKS_FOR_A_RULE and all(seen))
-
-
 def _class_sizes(cohort: Cohort) -> tuple[tuple[float, float], ...]:
-    sizes = [
-        [structure.voxels * (scan.grid.voxel_ml or 1.0) for scan, structure in cohort.structures(index)]
-        for index in range(1, len(cohort.classes.values) + 1)
-    ]
-    return tuple((min(found), max(found)) for found in sizes)
+    ranges = []
+    for index in cohort.classes.indices:
+        sizes = [structure.voxels * scan.grid.voxel_size for scan, structure in cohort.structures(index)]
+        ranges.append((min(sizes), max(sizes)))
+    return tuple(ranges)
+
+
+def _smallest_components(cohort: Cohort) -> tuple[float, ...]:
+    smallest = []
+    for index in cohort.classes.indices:
+        sizes = [part.component_voxels.min() * scan.grid.voxel_size for scan, part in cohort.structures(index)]
+        smallest.append(float(min(sizes)))
+    return tuple(smallest)

@@ -2,54 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from mcnet.cohort.cases import Case, Classes, Findings
+from mcnet.cohort.cohort import Cohort, ScanCache
 from mcnet.cohort.declarations import Declared
-from mcnet.cohort.facts import MaskFacts, ScanFacts, StructureFacts, mask_facts, scan_facts
+from mcnet.cohort.facts import mask_facts, scan_facts
 from mcnet.cohort.layouts import check_names, find_cases
-from mcnet.cohort.naming import infer_classes, is_sided
+from mcnet.cohort.naming import check_structure_names, infer_classes
+from mcnet.cohort.normalisation import DECLARED_SCHEMES
+from mcnet.cohort.patients import patient_groups, patient_of
+from mcnet.cohort.sides import named_for_a_side
 from mcnet.errors import Refusal, listing
 from mcnet.imaging import ReadOptions, read_mask
 from mcnet.imaging.masks import MAX_CLASSES
 from mcnet.imaging.reading import HDF5_ENDINGS, ending
-
-
-@dataclass(frozen=True, eq=False)
-class Cohort:
-    cases: list[Case]
-    """A case whose mask is hidden has none here."""
-    classes: Classes
-    channels: tuple[str, ...]
-    options: ReadOptions
-    scans: dict[str, ScanFacts] = field(default_factory=dict)
-    masks: dict[str, MaskFacts] = field(default_factory=dict)
-
-    @property
-    def training(self) -> list[Case]:
-        return [case for case in self.cases if not case.held_out]
-
-    @property
-    def labelled(self) -> list[Case]:
-        return [case for case in self.training if case.mask]
-
-    @property
-    def unlabelled(self) -> list[Case]:
-        return [case for case in self.training if not case.mask]
-
-    @property
-    def scorable(self) -> list[Case]:
-        return [case for case in self.cases if case.held_out and case.mask]
-
-    def structures(self, index: int) -> list[tuple[ScanFacts, StructureFacts]]:
-        """Class `index` wherever a labelled case has it."""
-        return [
-            (self.scans[case.name], structure)
-            for case in self.labelled
-            for value, structure in self.masks[case.name].structures.items()
-            if self.classes.index(value, structure.name) == index
-        ]
 
 
 def survey(
@@ -59,8 +27,19 @@ def survey(
     labelled: int | None = None,
     unlabelled: Sequence[Path] = (),
     track: Callable[[Sequence[Case]], Iterable[Case]] = iter,
+    cache: ScanCache | None = None,
 ) -> Cohort:
-    """Problems go to `findings`, and the cohort is only fit for use if there are none."""
+    """Read and check a cohort.
+
+    Args:
+        data: Its folder or table.
+        options: What the files cannot say.
+        findings: Receives the problems and notes. The cohort is only fit for use if there are no problems.
+        labelled: How many masks to keep; the others are hidden.
+        unlabelled: Further folders of scans.
+        track: Wraps the loop over the cases, to show progress.
+        cache: Keeps the scans for later.
+    """
     cases, declared = find_cases(data, findings)
     channels = declared.channels or tuple(f"channel {n}" for n in range(max(len(case.images) for case in cases)))
     for folder in unlabelled:
@@ -70,14 +49,18 @@ def survey(
         moved = {case.images[0].resolve() for case in extra}
         cases = [case for case in cases if case.mask or case.images[0].resolve() not in moved] + extra
         check_names(cases, findings)
-    cohort = Cohort([], Classes((), ()), channels, options)
+    cohort = Cohort([], Classes((), ()), channels, options, cache=cache or ScanCache(0))
+    stated_names: set[str] = set()
     for case in track(_first_masks(cases, labelled)):
         try:
-            cohort.cases.append(_read(case, cohort, findings))
+            cohort.cases.append(_read(case, cohort, findings, stated_names))
         except Refusal as refusal:
             findings.problems.append(str(refusal))
     cohort = replace(cohort, classes=_classes(data, cohort, declared, findings))
+    if not findings.problems or stated_names:
+        check_structure_names(stated_names, options, findings)
     _check_geometry(cohort, findings)
+    _check_intensity_scales(cohort, findings)
     _check_split(cohort, findings)
     findings.problems[:] = dict.fromkeys(findings.problems)
     return cohort
@@ -91,14 +74,15 @@ def _first_masks(cases: list[Case], count: int | None) -> list[Case]:
     return [replace(case, mask=None) if case.name in hidden else case for case in cases]
 
 
-def _read(case: Case, cohort: Cohort, findings: Findings) -> Case:
-    scan = case.read(len(cohort.channels), cohort.options)
+def _read(case: Case, cohort: Cohort, findings: Findings, stated_names: set[str]) -> Case:
+    scan = cohort.read_scan(case)
     findings.note(scan.notes, case.name)
     cohort.scans[case.name] = scan_facts(scan)
     if case.mask is None:
         return case
     mask = read_mask(case.mask, scan.grid, cohort.options)
     findings.note(mask.notes, case.name)
+    stated_names.update(mask.stated_names)
     if not mask.values.any():
         if cohort.options.empty_masks == "unlabelled":
             return replace(case, mask=None)
@@ -141,34 +125,67 @@ def _classes(data: Path, cohort: Cohort, declared: Declared, findings: Findings)
 
 def _check_geometry(cohort: Cohort, findings: Findings) -> None:
     grids = {case.images[0]: cohort.scans[case.name].grid for case in cohort.cases}
-    bare = [path for path, grid in grids.items() if not grid.measured]
-    if bare and len(bare) < len(grids):
-        findings.problems.append(f"{listing(bare, 3)}: have no geometry, unlike the other scans. Give --spacing.")
-    elif bare:
+    unmeasured = [path for path, grid in grids.items() if not grid.measured]
+    if unmeasured and len(unmeasured) < len(grids):
+        findings.problems.append(f"{listing(unmeasured, 3)}: have no geometry, unlike the other scans. Give --spacing.")
+    elif unmeasured:
         findings.note(["The scans store no spacing: distances are in voxels, with no millilitres. See --spacing."])
-    if is_sided(cohort.classes):
-        findings.note(["Classes are named for a side, so left-right flips are off."])
+    if named_for_a_side(cohort.classes):
         unoriented = [
             path for path, grid in grids.items() if grid.geometry != "world" and ending(path) not in HDF5_ENDINGS
         ]
         if unoriented:
             findings.problems.append(
                 f"{listing(unoriented, 3)}: the orientation is unknown, but classes are named left or right. "
-                "Export the scans with their orientation."
+                "Export the scans with their orientation, or give --orientation."
             )
+
+
+def _check_intensity_scales(cohort: Cohort, findings: Findings) -> None:
+    """Scans in Hounsfield units and scans without negative values cannot share a channel's normalisation."""
+    for channel, name in enumerate(cohort.channels):
+        declared = DECLARED_SCHEMES.get(name.lower())
+        if declared not in (None, "ct"):
+            continue
+        in_hounsfield, others = [], []
+        for case in cohort.cases:
+            scan = cohort.scans[case.name]
+            lowest = scan.unpadded_quantiles[channel, 0]
+            # A CT that was clipped to a window has no air, but still has fat.
+            if scan.is_hounsfield(channel) or (declared == "ct" and lowest < -100):
+                in_hounsfield.append(case.images[0])
+            elif lowest > -10:
+                others.append(case.images[0])
+        if not (in_hounsfield and others):
+            continue
+        if len(others) <= len(in_hounsfield):
+            cause = f"{listing(others)}: are not in Hounsfield units, as the other scans' {name} is: they may be MR, "
+            cause += "or CT without its offset of -1024"
+        else:
+            cause = f"{listing(in_hounsfield)}: are CT in Hounsfield units, and the other scans' {name} is not"
+        findings.problems.append(
+            f"{cause}. Export them again or leave them out. If the mix is meant, call the channel zscore in "
+            "dataset.json."
+        )
 
 
 def _check_split(cohort: Cohort, findings: Findings) -> None:
-    groups: dict[tuple[str, str], list[Case]] = defaultdict(list)
+    copies, patients = defaultdict(list), defaultdict(list)
+    groups = patient_groups(cohort)
     for case in cohort.cases:
-        groups["the same scan", cohort.scans[case.name].fingerprint].append(case)
-        if case.patient:
-            groups[f"one patient ({case.patient.casefold()})", ""].append(case)
-    for (relation, fingerprint), cases in groups.items():
-        if len({case.held_out for case in cases}) > 1:
-            findings.problems.append(
-                f"{listing(case.images[0] for case in cases)}: are {relation}, in both the training and the held-out "
-                "set, which would flatter every score. Keep them on one side."
-            )
-        elif fingerprint and len(cases) > 1:
+        copies[cohort.scans[case.name].fingerprint].append(case)
+        patients[groups[case.name]].append(case)
+    for cases in copies.values():
+        if len(cases) > 1:
             findings.note([f"{listing(case.name for case in cases)} are the same scan."])
+    for cases in patients.values():
+        if len({case.held_out for case in cases}) == 1:
+            continue
+        relation, remedy = "the same scan", ""
+        if len({cohort.scans[case.name].fingerprint for case in cases}) > 1:
+            relation = next(link for case in cases for link in patient_of(case, cohort).values())
+            remedy = " If they are different people, say so in the patient column of a table."
+        findings.problems.append(
+            f"{listing(case.images[0] for case in cases)}: are {relation}, in both the training and the held-out "
+            f"set, which would flatter every score. Keep them on one side.{remedy}"
+        )

@@ -1,22 +1,25 @@
-"""Turning arrays between axis orders, and laying one grid's voxels onto another."""
+"""Reorienting arrays between axis orders, and laying one grid's voxels onto another."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mcnet.errors import Refusal
-from mcnet.imaging.volume import Grid, Volume
+from mcnet.imaging.grid import Grid
+from mcnet.imaging.volume import Volume
 
 THICK = 2.0
 """Slices at least this many times as far apart as the pixels count as thick."""
 _SILENT_SHIFT, _TOLERATED_SHIFT = 0.01, 0.2
+_TOLERATED_LOSS = 0.1
+"""The share of a resampled mask that may lie outside its scan, whose field of view may be a little smaller."""
 # Settles a scan at exactly 45 degrees the same way, whatever order its file stores it in.
 _TIE_BREAK = 1e-4 * np.sqrt([[2, 3, 5], [7, 11, 13], [17, 19, 23]])
 
 
 @dataclass(frozen=True)
-class Turn:
+class Reorientation:
     """A reordering and mirroring of the last three axes."""
 
     order: tuple[int, ...] = (0, 1, 2)
@@ -37,11 +40,13 @@ class Turn:
         affine[:3, :3] = grid.affine[:3, self.order] * self.signs
         corner = [grid.shape[axis] - 1 if self.signs[self.order.index(axis)] < 0 else 0 for axis in range(3)]
         affine[:, 3] = grid.affine @ [*corner, 1]
-        return Grid(tuple(grid.shape[axis] for axis in self.order), affine, grid.geometry, grid.stored_unit)
+        return replace(grid, shape=tuple(grid.shape[axis] for axis in self.order), affine=affine)
 
 
-_TURNS = [
-    Turn(order, signs) for order in itertools.permutations(range(3)) for signs in itertools.product((1, -1), repeat=3)
+_REORIENTATIONS = [
+    Reorientation(order, signs)
+    for order in itertools.permutations(range(3))
+    for signs in itertools.product((1, -1), repeat=3)
 ]
 
 
@@ -50,47 +55,94 @@ def slice_axis(grid: Grid) -> int | None:
     return int(spacing.argmax()) if spacing.max() >= THICK * np.median(spacing) * (1 - 1e-4) else None
 
 
-def turn_towards(grid: Grid, frame: np.ndarray, first: int | None = None) -> Turn:
-    """The turn whose axes point most nearly along `frame`'s columns, and never their mirror image.
+def reorientation_towards(grid: Grid, frame: np.ndarray, first: int | None = None) -> Reorientation:
+    """The reorientation whose axes point most nearly along `frame`'s columns, and never their mirror image.
 
     With `first`, that axis of the scan is put first whichever way it points.
     """
     directions = grid.directions
 
-    def fit(turn: Turn) -> float:
-        turned = directions[:, turn.order] * turn.signs
-        if first not in (None, turn.order[0]) or np.linalg.det(turned) * np.linalg.det(frame) < 0:
+    def fit(reorientation: Reorientation) -> float:
+        reoriented = directions[:, reorientation.order] * reorientation.signs
+        if first not in (None, reorientation.order[0]) or np.linalg.det(reoriented) * np.linalg.det(frame) < 0:
             return -np.inf
-        return float((turned * (frame + _TIE_BREAK)).sum())
+        return float((reoriented * (frame + _TIE_BREAK)).sum())
 
-    return max(_TURNS, key=fit)
+    return max(_REORIENTATIONS, key=fit)
+
+
+class GridMismatch(Refusal):
+    """Two grids whose voxels cannot be matched."""
+
+    def __init__(self, source: object, own: Grid, other: Grid, relation: str) -> None:
+        self.own = own
+        self.remedy = _REMEDIES[relation]
+        super().__init__(
+            f"{source}: its grid is {own}, but its scan's is {other}, or they are turned differently. Export it on "
+            f"the scan's grid.{self.remedy}"
+        )
+
+
+_REMEDIES = {
+    "adopt": " If only a mask's header is wrong, and both arrays are in one order, give --mask-grid adopt.",
+    "cropped": " If a mask is a crop, give --mask-grid cropped.",
+    "resample": " If both headers are right, --mask-grid resample resamples a mask.",
+    "": "",
+}
 
 
 def onto_grid(source: object, volume: Volume, grid: Grid, how: str) -> tuple[np.ndarray, list[str]]:
-    """`volume`'s voxels on `grid`, with notes. `how` is a value of `ReadOptions.mask_grid`."""
+    """Lay a volume's voxels onto another grid.
+
+    Args:
+        source: What to call the volume in a refusal.
+        volume: A mask, or one channel of a scan.
+        grid: The scan's.
+        how: A value of `ReadOptions.mask_grid`.
+
+    Returns:
+        The voxels, and notes on what was assumed.
+    """
     own = volume.grid
     # Where the scan has no place in the patient, or the mask no geometry at all, only the arrays can be compared.
     if how == "adopt" or grid.geometry != "world" or not own.measured:
         if own.shape == grid.shape:
             return volume.voxels, []
-        if how != "resample":
-            raise _mismatch(source, own, grid)
-    turn = turn_towards(own, grid.directions)
-    turned = turn.grid(own)
-    mapping = np.linalg.inv(grid.affine) @ turned.affine
+        if how != "resample" or not (own.measured and grid.measured):
+            raise GridMismatch(source, own, grid, "")
+    reorientation = reorientation_towards(own, grid.directions)
+    reoriented = reorientation.grid(own)
+    mapping = np.linalg.inv(grid.affine) @ reoriented.affine
     start = np.round(mapping[:3, 3]).astype(int)
-    corners = np.array([(*corner, 1) for corner in itertools.product(*((0, size - 1) for size in turned.shape))])
+    corners = np.array([(*corner, 1) for corner in itertools.product(*((0, size - 1) for size in reoriented.shape))])
     shift = np.abs((corners @ mapping.T - corners)[:, :3] - start).max()
     notes = [f"a grid off by up to {_TOLERATED_SHIFT} voxel was taken as its scan's"] if shift > _SILENT_SHIFT else []
-    if shift <= _TOLERATED_SHIFT and turned.shape == grid.shape and not start.any():
-        return turn.apply(volume.voxels), notes
-    if how == "resample" or (how == "cropped" and shift <= _TOLERATED_SHIFT):
-        placed = _nearest(volume, grid)
-        lost = np.count_nonzero(volume.voxels) - np.count_nonzero(placed)
-        if (how == "cropped" and lost) or (volume.voxels.any() and not placed.any()):
-            raise Refusal(f"{source}: {lost:,} outlined voxels lie outside the scan. Check that they belong together.")
-        return placed, ["a mask was resampled to its scan by nearest neighbour"] if how == "resample" else notes
-    raise _mismatch(source, own, grid)
+    aligned = shift <= _TOLERATED_SHIFT
+    if aligned and reoriented.shape == grid.shape and not start.any():
+        return reorientation.apply(volume.voxels), notes
+
+    if own.shape == grid.shape:
+        relation = "adopt"
+    elif aligned:
+        relation = "cropped"
+    else:
+        relation = "resample"
+    # Resampling by a header that was lost would put the mask in the wrong place, and nothing would show it.
+    header_is_lost = relation == "adopt" and (own.geometry != "world" or own.is_placeholder != grid.is_placeholder)
+    if header_is_lost or not (how == "resample" or (how == "cropped" and aligned)):
+        raise GridMismatch(source, own, grid, relation)
+    outside = _outlined_outside(volume, grid)
+    if outside > (_TOLERATED_LOSS * np.count_nonzero(volume.voxels) if how == "resample" else 0):
+        raise Refusal(f"{source}: {outside:,} outlined voxels lie outside the scan. Check that they belong together.")
+    if how == "resample":
+        notes = ["a mask was resampled to its scan by nearest neighbour"]
+    return _nearest(volume, grid), notes
+
+
+def _outlined_outside(volume: Volume, grid: Grid) -> int:
+    mapping = (np.linalg.inv(grid.affine) @ volume.affine).astype(np.float32)
+    places = np.argwhere(volume.voxels).astype(np.float32) @ mapping[:3, :3].T + mapping[:3, 3]
+    return int(np.count_nonzero(((places < -0.5) | (places > np.subtract(grid.shape, 0.5))).any(1)))
 
 
 def _nearest(volume: Volume, grid: Grid) -> np.ndarray:
@@ -100,10 +152,3 @@ def _nearest(volume: Volume, grid: Grid) -> np.ndarray:
     voxels = volume.voxels.view(np.uint8) if volume.voxels.dtype == bool else volume.voxels
     placed = ndimage.affine_transform(voxels, mapping, output_shape=grid.shape, order=0, mode="grid-constant")
     return placed.view(volume.voxels.dtype)
-
-
-def _mismatch(source: object, own: Grid, grid: Grid) -> Refusal:
-    return Refusal(
-        f"{source}: its grid is {own}, but its scan's is {grid}, or they are turned differently. Export it on the "
-        "scan's grid. For a mask, --mask-grid cropped, resample or adopt says how the two relate."
-    )

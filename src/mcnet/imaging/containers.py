@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from mcnet.errors import Refusal, dimensions, listing, reading
-from mcnet.imaging.volume import LPS_TO_RAS, Grid, Volume, check_size
+from mcnet.imaging.grid import LPS_TO_RAS, Grid, check_size
+from mcnet.imaging.volume import Volume
 
 _NRRD_SIGNS = {
     "right-anterior-superior": (1, 1, 1),

@@ -1,5 +1,6 @@
 """DICOM series and multi-frame files. Geometry comes from the slices' positions and from nothing else."""
 
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,13 +11,17 @@ from typing import Any
 import numpy as np
 
 from mcnet.errors import Refusal, listing, reading
-from mcnet.files import visible
-from mcnet.imaging.volume import LPS_TO_RAS, Grid, Volume, check_size
+from mcnet.imaging.grid import LPS_TO_RAS, Grid, check_size
+from mcnet.imaging.volume import Volume
+from mcnet.storage.files import visible
 
 MASK_MODALITIES = ("SEG", "RTSTRUCT")
 _NOT_SCANS = (*MASK_MODALITIES, "RTDOSE")
 _VARYING = ("EchoTime", "EchoNumbers", "TriggerTime", "TemporalPositionIdentifier", "DiffusionBValue",
             "AcquisitionNumber", "ImageType", "AcquisitionTime")  # fmt: skip
+_PLACEHOLDER_ID = re.compile(
+    r"anon[a-z]*|de-?identified|removed|unknown|none|null|n/?a|no.?id|patient.?(id)?|id|[\W_0x]*", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +84,10 @@ def read_pixels(header: Any) -> np.ndarray:
     """Stored values as (frames, rows, columns)."""
     from pydicom.pixels import get_decoder, pixel_array
 
+    from mcnet.imaging.jpeg import plugin_for
+
     path, syntax = header.filename, header.file_meta.get("TransferSyntaxUID")
+    plugin = plugin_for(syntax)
     try:
         decodable = get_decoder(syntax).is_available
     except (NotImplementedError, TypeError):
@@ -88,7 +96,7 @@ def read_pixels(header: Any) -> np.ndarray:
         name = getattr(syntax, "name", "an unstated transfer syntax")
         raise Refusal(f"{path}: no decoder is installed for {name}. Export it uncompressed, or convert it to NIfTI.")
     with reading(path, "DICOM"):
-        return pixel_array(path).reshape(-1, header.Rows, header.Columns)
+        return pixel_array(path, decoding_plugin=plugin).reshape(-1, header.Rows, header.Columns)
 
 
 def frames_of(header: Any) -> list[Frame]:
@@ -126,7 +134,13 @@ def read_dicom(path: Path, series: str | None) -> Volume:
                 slope = float(frame.get("PixelValueTransformationSequence", "RescaleSlope", 1))
                 intercept = float(frame.get("PixelValueTransformationSequence", "RescaleIntercept", 0))
                 voxels[place] = pixels[frame.index] * slope + intercept
-    return Volume(voxels.T, grid)
+    return Volume(voxels.T, grid, patient=_patient(frames[0].header))
+
+
+def _patient(header: Any) -> str:
+    """The PatientID, unless it is one that anonymisers give to everyone."""
+    stated = str(header.get("PatientID") or "").strip()
+    return "" if _PLACEHOLDER_ID.fullmatch(stated) else stated
 
 
 def _chosen_series(path: Path, choice: str | None) -> list[Any]:

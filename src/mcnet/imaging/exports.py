@@ -11,9 +11,10 @@ from scipy import ndimage
 
 from mcnet import __version__
 from mcnet.errors import Refusal, reading
-from mcnet.files import replacing, write_bytes
 from mcnet.imaging.dicom import series_frames
-from mcnet.imaging.volume import LPS_TO_RAS, Volume
+from mcnet.imaging.grid import LPS_TO_RAS
+from mcnet.imaging.volume import Volume
+from mcnet.storage.files import replacing, write_bytes
 
 # After Okabe and Ito's palette for colour-blind readers, with a brighter green for dark scans.
 _PALETTE = ((86, 180, 233), (0, 200, 140), (240, 228, 66), (204, 121, 167), (0, 114, 178), (230, 159, 0))
@@ -102,5 +103,5 @@ def write_dicom_seg(path: Path, mask: Volume, names: Mapping[int, str], source: 
             series_description="mcnet, for research only",
         )  # fmt: skip
         segmentation.SpecificCharacterSet = "ISO_IR 192"
-    with replacing(path) as draft:
-        segmentation.save_as(draft)
+    with replacing(path) as partial:
+        segmentation.save_as(partial)

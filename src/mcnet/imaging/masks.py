@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from mcnet.errors import Refusal, dimensions, listing
-from mcnet.files import visible
 from mcnet.imaging.alignment import onto_grid
 from mcnet.imaging.containers import read_nrrd_header
 from mcnet.imaging.dicom import is_dicom
+from mcnet.imaging.grid import Grid
 from mcnet.imaging.reading import ReadOptions, ending, read_file, stem
 from mcnet.imaging.structures import Structure, dicom_structures, slicer_structures
-from mcnet.imaging.volume import Grid
+from mcnet.imaging.volume import Volume
+from mcnet.storage.files import visible
 
 MAX_CLASSES = 200
 MAX_LABEL_VALUE = 65535
@@ -25,6 +26,21 @@ class Mask:
     names: dict[int, str] = field(default_factory=dict)
     """What each value stands for, where the file says so."""
     notes: tuple[str, ...] = ()
+    stated_names: tuple[str, ...] = ()
+    """Of all the file's structures, also those that `ReadOptions.structures` leaves out."""
+    has_no_values: bool = False
+    """Whether the values are ours, because the structures came in one file each."""
+
+
+@dataclass(frozen=True, eq=False)
+class MaskInMemory:
+    """A label map that has no file, with what to call it in a message."""
+
+    description: str
+    volume: Volume
+
+    def __str__(self) -> str:
+        return self.description
 
 
 def _is_slicer(path: Path) -> bool:
@@ -38,21 +54,23 @@ def _parts(folder: Path) -> list[Path]:
     return parts
 
 
-def own_grid(path: Path) -> Grid | None:
+def own_grid(path: Path | MaskInMemory) -> Grid | None:
     """The grid of a mask that stands alone, or None for one that only its scan can place."""
+    if isinstance(path, MaskInMemory):
+        return path.volume.grid
     path = _parts(path)[0] if path.is_dir() else path
     return None if is_dicom(path) or _is_slicer(path) else read_file(path, key="label").grid
 
 
-def read_mask(path: Path, grid: Grid, options: ReadOptions) -> Mask:
+def read_mask(path: Path | MaskInMemory, grid: Grid, options: ReadOptions) -> Mask:
     """Read a label map, a segmentation with named structures, or a folder with one file per structure."""
-    if path.is_dir() or is_dicom(path) or _is_slicer(path):
+    if isinstance(path, Path) and (path.is_dir() or is_dicom(path) or _is_slicer(path)):
         return _merged(path, _structures(path, grid, options), grid, options)
     return _label_map(path, grid, options)
 
 
-def _label_map(path: Path, grid: Grid, options: ReadOptions) -> Mask:
-    volume = read_file(path, key="label")
+def _label_map(path: Path | MaskInMemory, grid: Grid, options: ReadOptions) -> Mask:
+    volume = path.volume if isinstance(path, MaskInMemory) else read_file(path, key="label")
     if volume.grid.shape == (1, 1, 1) and not volume.voxels.any():
         return Mask(np.zeros(grid.shape, np.uint8))
     if volume.voxels.ndim != 3:
@@ -68,7 +86,7 @@ def _label_pairs(texts: Iterable[str]) -> dict[int, int]:
         raise Refusal(f"--label-map takes pairs such as 255=1, not {listing(texts)}.") from None
 
 
-def _whole_numbers(path: Path, voxels: np.ndarray, rewrite: dict[int, int]) -> np.ndarray:
+def _whole_numbers(path: object, voxels: np.ndarray, rewrite: dict[int, int]) -> np.ndarray:
     found, counts = np.unique(voxels[voxels != 0], return_counts=True)
     whole = np.round(found.astype(float))
     if not np.isfinite(whole).all():
@@ -112,10 +130,12 @@ def _structures(path: Path, grid: Grid, options: ReadOptions) -> Iterator[Struct
 def _merged(path: Path, structures: Iterable[Structure], grid: Grid, options: ReadOptions) -> Mask:
     values = np.zeros(grid.shape, np.uint16)
     names: dict[int, str] = {}
+    stated = []
     wanted = [name.casefold() for name in options.structures]
     ranks = {name.casefold(): rank for rank, name in enumerate(options.priority)}
     for stated_name, stated_value, inside in structures:
         name = stated_name.strip()
+        stated.append(name)
         if wanted and name.casefold() not in wanted:
             continue
         value = next((known for known in names if names[known].casefold() == name.casefold()), None)
@@ -135,4 +155,4 @@ def _merged(path: Path, structures: Iterable[Structure], grid: Grid, options: Re
             if theirs < mine:
                 inside = inside & (values != other)
         values[inside] = value
-    return Mask(values, names)
+    return Mask(values, names, stated_names=tuple(stated), has_no_values=path.is_dir())

@@ -9,16 +9,20 @@ import nibabel as nib
 import numpy as np
 
 from mcnet.errors import Refusal, dimensions, reading
-from mcnet.files import replacing
-from mcnet.imaging.volume import Grid, Volume, check_size
+from mcnet.imaging.grid import Grid, check_size
+from mcnet.storage.files import replacing
 
 _MILLIMETRES = {"meter": 1000.0, "mm": 1.0, "micron": 0.001}
 _UNIT_CODES = {1: "meter", 3: "micron"}
 # NIfTI always stores a voxel size, so our outputs for scans without one say so in the description.
 _NO_GEOMETRY = b"mcnet: no geometry"
 
+Content = tuple[np.ndarray, Grid, tuple[str, ...]]
+"""The voxels, their grid, and notes on what was assumed."""
 
-def read_nifti(path: Path) -> Volume:
+
+def read_nifti(path: Path) -> Content:
+    """A .nii or .nii.gz file, with its checksum verified."""
     opener: Any = gzip.open if path.name.lower().endswith(".gz") else open
     with reading(path, "NIfTI"), opener(path, "rb") as file:
         start = file.read(540)
@@ -42,14 +46,23 @@ def read_nifti(path: Path) -> Volume:
         slope, intercept = header.get_slope_inter()
         if slope is not None and (slope, intercept) != (1, 0):
             voxels = voxels * np.float32(slope) + np.float32(intercept)
-        return Volume(voxels, *_grid(path, header))
+        return voxels, *_grid(path, header)
 
 
-def from_nibabel(image: Any) -> Volume:
-    unit = _unit(image.header) if isinstance(image.header, nib.Nifti1Header) else "mm"
+def from_nibabel(image: Any) -> Content:
+    """A nibabel image, with the geometry that its file would give."""
+    voxels = np.asanyarray(image.dataobj)
+    is_nifti = isinstance(image.header, nib.Nifti1Header)
+    if is_nifti and (image.affine is not None or image.header["sform_code"] or image.header["qform_code"]):
+        # A new image brings its own copy of the header in line with the affine, as saving does.
+        header = type(image)(image.dataobj, image.affine, image.header).header
+        return voxels, *_grid("the image", header)
     if image.affine is None:
-        return Volume(np.asanyarray(image.dataobj), Grid.plain(image.shape))
-    return Volume(np.asanyarray(image.dataobj), Grid(image.shape[:3], _scaled(image.affine, unit), "world", unit))
+        return voxels, Grid.plain(image.shape), ()
+    if isinstance(image.header, nib.AnalyzeHeader):
+        grid = Grid(image.shape[:3], np.diag([*image.header.get_zooms()[:3], 1.0]), "spacing")
+        return voxels, grid, ("the format is Analyze, so the orientation is unknown",)
+    return voxels, Grid(image.shape[:3], image.affine), ()
 
 
 def _unit(header: Any) -> str:
@@ -60,7 +73,7 @@ def _scaled(affine: np.ndarray, unit: str, power: int = 1) -> np.ndarray:
     return np.diag([_MILLIMETRES[unit] ** power] * 3 + [1.0]) @ affine
 
 
-def _grid(path: Path, header: Any) -> tuple[Grid, tuple[str, ...]]:
+def _grid(path: object, header: Any) -> tuple[Grid, tuple[str, ...]]:
     shape, unit = header.get_data_shape()[:3], _unit(header)
     if header["descrip"] == _NO_GEOMETRY and not (header["sform_code"] or header["qform_code"]):
         return Grid.plain(shape), ()
@@ -84,12 +97,12 @@ def _grid(path: Path, header: Any) -> tuple[Grid, tuple[str, ...]]:
     return Grid(shape, _scaled(qform if sform is None else sform, unit), "world", unit), notes
 
 
-def write_nifti(path: Path, volume: Volume) -> None:
+def write_nifti(path: Path, voxels: np.ndarray, grid: Grid) -> None:
+    """With qform and sform both set to the grid's affine, if that has an orientation."""
     if not path.name.endswith((".nii", ".nii.gz")):
         raise Refusal(f"{path}: volumes are saved as NIfTI. End the name with .nii.gz or .nii.")
-    grid = volume.grid
     affine = _scaled(grid.affine, grid.stored_unit, -1)
-    image = nib.Nifti1Image(volume.voxels, affine, dtype=volume.voxels.dtype)
+    image = nib.Nifti1Image(voxels, affine, dtype=voxels.dtype)
     code = 1 if grid.geometry == "world" else 0
     image.set_qform(affine, code)
     image.set_sform(affine, code, update_affine=True)
@@ -97,5 +110,5 @@ def write_nifti(path: Path, volume: Volume) -> None:
         image.header.set_xyzt_units(grid.stored_unit)
     else:
         image.header["descrip"] = _NO_GEOMETRY
-    with replacing(path) as draft:
-        nib.save(image, draft)
+    with replacing(path) as partial:
+        nib.save(image, partial)

@@ -1,18 +1,22 @@
 """From a path or an array to a checked scan."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcnet.errors import Refusal, dimensions
 from mcnet.imaging.alignment import onto_grid
 from mcnet.imaging.containers import read_hdf5, read_metaimage, read_nrrd
 from mcnet.imaging.dicom import is_dicom, read_dicom
+from mcnet.imaging.grid import Grid, check_geometry, check_size
 from mcnet.imaging.nifti import from_nibabel, read_nifti
-from mcnet.imaging.volume import Grid, Volume, check_geometry, check_size
+from mcnet.imaging.volume import Volume
+from mcnet.validation import validated
 
 HDF5_ENDINGS = (".h5", ".hdf5")
 _ENDINGS = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd", ".dcm", *HDF5_ENDINGS)
@@ -20,22 +24,16 @@ _ENDINGS = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd", ".
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the files themselves cannot say."""
+    """What the files themselves cannot say. These are the defaults of `ReadingSettings`, which explains each."""
 
     spacing: tuple[float, float, float] | None = None
-    """Millimetres in array order, for scans stored without geometry (HDF5)."""
+    orientation: str | None = None
     series: str | None = None
-    """The number, description or UID of the DICOM series to take where a folder holds several."""
     mask_grid: Literal["same", "cropped", "resample", "adopt"] = "same"
-    """For masks on another grid than their scan: they are crops of it, resample them, or adopt its geometry."""
     label_map: tuple[str, ...] = ()
-    """Mask values to rewrite, such as 255=1."""
     structures: tuple[str, ...] = ()
-    """The named structures to learn; others become background. Default: all."""
     priority: tuple[str, ...] = ()
-    """Where named structures overlap, the one earlier in this list wins."""
     empty_masks: Literal["refuse", "negative", "unlabelled"] = "refuse"
-    """What an all-zero mask means: a true negative, or a placeholder for a scan not yet outlined."""
 
 
 def ending(path: Path) -> str:
@@ -48,12 +46,12 @@ def stem(path: Path) -> str:
 
 
 def read_file(path: Path, series: str | None = None, key: str = "image") -> Volume:
-    """One file or DICOM folder, with sound geometry and native numbers, but any content."""
+    """One file or DICOM folder, with valid geometry and native numbers, but any content."""
     if not path.exists():
         raise Refusal(f"{path}: no such file or folder. Check the path.")
     kind = "" if path.is_dir() else ending(path)
     if kind in (".nii", ".nii.gz"):
-        volume = read_nifti(path)
+        volume = Volume(*read_nifti(path))
     elif kind in (".nrrd", ".seg.nrrd", ".nhdr"):
         volume = read_nrrd(path)
     elif kind in (".mha", ".mhd"):
@@ -76,26 +74,67 @@ def _tidied(source: object, volume: Volume) -> Volume:
     return replace(volume, voxels=voxels.astype(voxels.dtype.newbyteorder("="), copy=False))
 
 
-def _opened(source: Any, series: str | None) -> tuple[object, Volume]:
+def open_volume(source: Any, series: str | None = None) -> tuple[object, Volume]:
+    """What to call a path, an array, a nibabel image or a `Volume` in a message; and its voxels, of any content."""
     if isinstance(source, Volume):
+        if source.voxels.shape[:3] != tuple(source.grid.shape):
+            raise Refusal(f"The volume has {dimensions(source.voxels.shape)} voxels, but its grid is {source.grid}.")
         return "the volume", _tidied("the volume", source)
     if isinstance(source, np.ndarray):
         check_size("the array", source.shape)
         return "the array", _tidied("the array", Volume(source, Grid.plain(source.shape)))
     if hasattr(source, "dataobj"):
         check_size("the image", source.shape)
-        return "the image", _tidied("the image", from_nibabel(source))
+        return "the image", _tidied("the image", Volume(*from_nibabel(source)))
+    if not isinstance(source, str | os.PathLike):
+        raise Refusal(f"Expected a path, a NumPy array, a nibabel image or a Volume, not {source!r:.60}.")
     return source, read_file(Path(source), series)
 
 
-def read_volume(
-    source: Any, *, spacing: Sequence[float] | None = None, series: str | None = None, channels: int = 1
-) -> Volume:
-    """Read a scan from a file, a DICOM folder, an array or a nibabel image, or from a list of those, one a channel.
+def _placed(grid: Grid, affine: Any, spacing: Any, orientation: str | None) -> Grid:
+    """The grid, with what the caller says of a scan that does not say it itself."""
+    if affine is not None:
+        if grid.from_header or spacing is not None or orientation is not None:
+            raise Refusal("An affine is for a bare array, and says its spacing and orientation too. Give it alone.")
+        if np.shape(affine) != (4, 4) or np.asarray(affine).dtype.kind not in "iuf":
+            raise Refusal("The affine must be a 4x4 matrix of numbers, from a voxel's index to RAS millimetres.")
+        grid = Grid(grid.shape, np.array(affine, float))
+        check_geometry("the array", grid)
+    if spacing is not None and not grid.measured:
+        grid = Grid.plain(grid.shape, spacing)
+    if orientation is not None and grid.geometry != "world":
+        grid = grid.oriented(orientation)
+    return grid
 
-    `spacing` (millimetres in array order) applies only to a scan that has no geometry of its own.
+
+def read_volume(
+    source: Any,
+    *,
+    affine: ArrayLike | None = None,
+    spacing: Sequence[float] | None = None,
+    orientation: str | None = None,
+    series: str | None = None,
+    channels: int | None = None,
+) -> Volume:
+    """Read a scan and check it.
+
+    Args:
+        source: A file, a DICOM folder, an (x, y, z) array, a nibabel image or a `Volume`; or a list of those, one for
+            each channel.
+        affine: For an array: the 4x4 matrix from a voxel's index to RAS millimetres.
+        spacing: Millimetres in array order. It applies only to a scan that has no geometry of its own.
+        orientation: Where each array axis points, such as "LPS". It applies only to a scan that does not say.
+        series: The number, description or UID of the DICOM series, where a folder holds several.
+        channels: How many to expect. Default: one from each source, or as many as a `Volume` has.
     """
-    parts = [_opened(part, series) for part in (source if isinstance(source, list | tuple) else [source])]
+    validated("spacing", tuple[float, float, float] | None, spacing)
+    validated("orientation", str | None, orientation)
+    validated("series", str | None, series)
+    validated("channels", int | None, channels)
+    sources = source if isinstance(source, list | tuple) and source else [source]
+    parts = [open_volume(part, series) for part in sources]
+    if channels is None:
+        channels = len(source.channels) if isinstance(source, Volume) else len(parts)
     name, first = parts[0]
     found = sum(len(part.channels) for _, part in parts)
     if min(first.grid.shape) == 1:
@@ -112,8 +151,11 @@ def read_volume(
             placed, remarks = onto_grid(part_name, Volume(channel, part.grid), first.grid, "same")
             planes.append(_finite(part_name, placed, notes))
             notes += remarks
-    grid = Grid.plain(first.grid.shape, spacing) if spacing is not None and not first.grid.measured else first.grid
-    return Volume(planes[0] if channels == 1 else np.stack(planes, -1), grid, tuple(dict.fromkeys(notes)))
+    grid = _placed(first.grid, affine, spacing, orientation)
+    if grid.geometry == "world":
+        notes = [text for text in notes if "orientation is unknown" not in text]
+    voxels = planes[0] if channels == 1 else np.stack(planes, -1)
+    return Volume(voxels, grid, tuple(dict.fromkeys(notes)), first.patient)
 
 
 def _finite(source: object, voxels: np.ndarray, notes: list[str]) -> np.ndarray:

@@ -12,8 +12,9 @@ from mcnet.errors import Refusal, reading
 from mcnet.imaging.alignment import onto_grid
 from mcnet.imaging.containers import read_nrrd_header
 from mcnet.imaging.dicom import MASK_MODALITIES, frames_of, read_header, read_pixels
+from mcnet.imaging.grid import LPS_TO_RAS, Grid
 from mcnet.imaging.reading import read_file
-from mcnet.imaging.volume import LPS_TO_RAS, Grid, Volume
+from mcnet.imaging.volume import Volume
 
 
 class Structure(NamedTuple):

@@ -1,5 +1,6 @@
-"""The model folder, and prediction."""
+"""The model, sliding windows, uncertainty, post-processing and export."""
 
-from mcnet.inference.model import Model, PredictOptions, Segmentation, load
+from mcnet.inference.model import Model, PredictOptions, load
+from mcnet.inference.segmentation import Segmentation
 
 __all__ = ["Model", "PredictOptions", "Segmentation", "load"]

@@ -11,12 +11,14 @@ import torch
 
 from mcnet import __version__
 from mcnet.cohort import Classes, Plan
+from mcnet.config.network_spec import NetworkSpec, Triple
+from mcnet.config.settings import Postprocessing, SlidingWindows
 from mcnet.errors import Refusal, reading
-from mcnet.files import read_json, rebuilt, write_bytes, write_json
-from mcnet.inference.windows import Covering
-from mcnet.networks import NetworkSpec, Triple, VNet
+from mcnet.networks import VNet
+from mcnet.storage.files import read_json, write_bytes, write_json
+from mcnet.storage.formats import FORMAT, require_known_format, upgraded
+from mcnet.validation import rebuilt
 
-FORMAT = 2
 CARD, WEIGHTS = "model.json", "model.safetensors"
 
 
@@ -24,13 +26,12 @@ CARD, WEIGHTS = "model.json", "model.safetensors"
 class Testing:
     """How the model predicts unless told otherwise."""
 
-    windows: Covering
+    windows: SlidingWindows
     stride: Triple
-    """Of the paper's windows."""
+    """Of the paper's sliding windows."""
     decoders: tuple[int, ...]
     """Those whose mean is the prediction."""
-    keep_largest: tuple[int, ...]
-    """Classes cut down to their largest piece, in this order; 0 stands for all classes together."""
+    postprocess: Postprocessing
 
 
 def _versions() -> dict[str, str]:
@@ -39,38 +40,44 @@ def _versions() -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Card:
+    """The content of model.json."""
+
     plan: Plan
+    """How a scan becomes the network's input; `plan.prepare(scan)` does it."""
     classes: Classes
+    """The foreground classes' `values` and `names`."""
     channels: tuple[str, ...]
+    """Each channel's name."""
     network: NetworkSpec
+    """What the V-Net is rebuilt from."""
     testing: Testing
+    """The sliding windows, the tested decoders and the post-processing."""
     training: dict[str, Any]
     """Settings and counts, for the record. No case names and no paths."""
     versions: dict[str, str] = field(default_factory=_versions)
+    """Of mcnet and torch."""
 
 
-def _checksum(content: dict[str, Any], weights: bytes) -> str:
+def _sha256(content: dict[str, Any], weights: bytes) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode() + weights).hexdigest()
 
 
-def _serialised(network: VNet) -> bytes:
-    return safetensors.torch.save({name: value.cpu().contiguous() for name, value in network.state_dict().items()})
-
-
-def checksum(card: Card, network: VNet) -> str:
-    """Of all that decides a prediction."""
-    return _checksum({"plan": asdict(card.plan), "testing": asdict(card.testing)}, _serialised(network))
+def _checksum(stored: dict[str, Any], weights: bytes) -> str:
+    """Of all that decides a prediction. It is taken before any upgrade, so it never changes for a stored model."""
+    return _sha256({"plan": stored["plan"], "testing": stored["testing"]}, weights)
 
 
 def write_model(folder: Path, card: Card, network: VNet) -> None:
     """model.json comes last, so a folder that has one is complete."""
-    weights = _serialised(network)
+    tensors = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
+    weights = safetensors.torch.save(tensors)
     content = {"format": FORMAT, **asdict(card)}
     write_bytes(folder / WEIGHTS, weights)
-    write_json(folder / CARD, content | {"sha256": _checksum(content, weights)})
+    write_json(folder / CARD, content | {"sha256": _sha256(content, weights)})
 
 
-def read_model(folder: Path) -> tuple[Card, VNet]:
+def read_model(folder: Path) -> tuple[Card, VNet, str]:
+    """A model folder's card, its network on the CPU, and a checksum of all that decides a prediction."""
     if not (folder / CARD).is_file():
         raise Refusal(
             f"{folder}: has no {CARD}, so it is not a finished model. Give the folder that train wrote, finish the "
@@ -78,16 +85,15 @@ def read_model(folder: Path) -> tuple[Card, VNet]:
         )
     content = read_json(folder / CARD)
     with reading(folder / CARD, "a model description"):
-        if content["format"] > FORMAT:
-            raise Refusal(f"{folder / CARD}: has format {content['format']}, newer than {FORMAT}. Upgrade mcnet.")
+        require_known_format(content, folder / CARD)
         stated = content.pop("sha256")
     with reading(folder / WEIGHTS, "model weights"):
         weights = (folder / WEIGHTS).read_bytes()
-    if stated != _checksum(content, weights):
+    if stated != _sha256(content, weights):
         raise Refusal(f"{folder}: {CARD} or {WEIGHTS} is damaged or was edited. Copy both files again.")
     with reading(folder / CARD, "a model description"), torch.random.fork_rng([]):
-        del content["format"]
-        card = rebuilt(Card, content)
+        checksum = _checksum(content, weights)
+        card = rebuilt(Card, upgraded("model", content, folder / CARD))
         network = VNet(card.network)
         network.load_state_dict(safetensors.torch.load(weights))
-    return card, network
+    return card, network, checksum

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from mcnet.errors import Refusal
-from mcnet.files import write_bytes
-from mcnet.inference.card import FORMAT, Card
-from mcnet.inference.uncertainty import answer_window
-from mcnet.inference.windows import with_shifted_pass
+from mcnet.inference.card import Card
+from mcnet.inference.sliding_windows import with_shifted_pass
+from mcnet.inference.uncertainty import predict_window
 from mcnet.networks import VNet
+from mcnet.storage.files import write_bytes
+from mcnet.storage.formats import FORMAT
 
 
 class _Exported(nn.Module):
@@ -25,7 +26,7 @@ class _Exported(nn.Module):
         self.network, self.testing = network.folded().cpu(), card.testing
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        once = partial(answer_window, network=self.network, decoders=self.testing.decoders)
+        once = partial(predict_window, network=self.network, decoders=self.testing.decoders)
         answer = with_shifted_pass(image, once, self.network.spec) if self.testing.windows == "shifted" else once(image)
         return answer[:, :-1], answer[:, -1:]
 

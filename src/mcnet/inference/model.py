@@ -2,119 +2,144 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mcnet.cohort.sides import named_for_a_side
+from mcnet.config.resolving import EarlierModel
+from mcnet.config.settings import Positive, PredictionSettings, SlidingWindows
 from mcnet.errors import Refusal, note
-from mcnet.files import AnyPath
-from mcnet.imaging import Volume, read_volume
+from mcnet.imaging import Grid, Volume, read_volume
 from mcnet.imaging.resampling import resample_slabs
-from mcnet.inference.card import Card, checksum, read_model
-from mcnet.inference.devices import choose_device, has_fast_bfloat16, memory_budget, own_random_state
-from mcnet.inference.review import UNLIKE, Confidence, class_flags
-from mcnet.inference.uncertainty import answer_window, likeliest, with_dropout
-from mcnet.inference.windows import Covering, Windows, auto_windows, averaged_slabs, paper_windows, with_shifted_pass
-from mcnet.metrics.pieces import without_islands
+from mcnet.inference.card import Card, read_model
+from mcnet.inference.postprocessing import postprocess
+from mcnet.inference.review import Confidence, class_flags, scan_flags
+from mcnet.inference.segmentation import Segmentation
+from mcnet.inference.sliding_windows import Windows, auto_windows, averaged_slabs, paper_windows, with_shifted_pass
+from mcnet.inference.uncertainty import argmax, predict_window, with_dropout
 from mcnet.networks import VNet
+from mcnet.runtime.devices import GIB, choose_device, describe, has_fast_bfloat16, own_random_state
+from mcnet.storage.files import AnyPath
+from mcnet.validation import checked, validated
+
+_LEAST_BUDGET = 2**26
 
 
 @dataclass(frozen=True)
 class PredictOptions:
-    """How to predict. The defaults are the model's own."""
+    """`PredictionSettings` with its defaults. None stands for the model's or the device's own."""
 
-    windows: Covering | None = None
-    """auto takes as few large passes as memory allows, shifted repeats each one voxel further on, and paper takes the
-    paper's overlapping patches. Default: as the recipe says."""
+    windows: SlidingWindows | None = None
     decoder: Literal["A", "B", "C"] | None = None
-    """Use this decoder alone."""
     uncertainty: Literal["decoders", "dropout"] = "decoders"
-    """The decoders' disagreement (entropy, for one decoder), or the entropy of Monte Carlo dropout."""
     dropout_passes: int = 8
-    """For Monte Carlo dropout."""
     postprocess: bool = True
-    """Apply the clean-up recorded in the model."""
     probabilities: bool = False
-    """Give the class probabilities too."""
     voxel_for_voxel: bool = False
-    """Where only the model or only the scan has geometry, take the scan's array as it is."""
     memory_gb: float | None = None
-    """Working memory for the windows. Default: 2, or a quarter of the GPU."""
 
 
-@dataclass(frozen=True, eq=False)
-class Segmentation:
-    mask: Volume
-    """In the user's own label values."""
-    uncertainty: Volume
-    """From 0 to 1."""
-    probabilities: Volume | None
-    """(x, y, z, class), background first; on request."""
-    voxels: dict[str, int]
-    flags: dict[str, tuple[str, ...]]
-    unlike: tuple[str, ...]
-    """The traits in which the scan is unlike the training scans."""
-    confidence: float
-    """From 0 to 1, for ranking only; 0 for a scan unlike the training scans."""
-
-    @property
-    def volumes_ml(self) -> dict[str, float] | None:
-        """By class name; None for a scan without geometry."""
-        each = self.mask.grid.voxel_ml
-        return None if each is None else {name: count * each for name, count in self.voxels.items()}
-
-
+@dataclass(eq=False, repr=False)
 class Model:
-    def __init__(self, card: Card, network: VNet, device: torch.device) -> None:
-        self.card, self.network, self.device = card, network, device
+    """A trained model, as `load` and `train` return it."""
+
+    card: Card
+    """The content of model.json."""
+    network: VNet
+    """The torch module."""
+    checksum: str
+    """Of all that decides a prediction."""
+    device: torch.device
+    """Where it predicts."""
+    failures: dict[str, str] = field(default_factory=dict)
+    """After `train`: each output that could not be made, with its cause. `resume=True` makes them."""
 
     @cached_property
     def _folded(self) -> VNet:
         return self.network.folded().to(self.device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
-    @cached_property
-    def checksum(self) -> str:
-        return checksum(self.card, self.network)
+    @checked()
+    def predict(
+        self,
+        scan: Any,
+        *,
+        affine: Any = None,
+        spacing: tuple[Positive, Positive, Positive] | None = None,
+        orientation: str | None = None,
+        **options: Unpack[PredictionSettings],
+    ) -> Segmentation:
+        """Segment one scan.
 
-    def predict(self, scan: Any, *, spacing: Sequence[float] | None = None, **options: Any) -> Segmentation:
-        """Segment anything that `read_volume` takes. `options` are the fields of `PredictOptions`."""
-        chosen = PredictOptions(**options)
-        volume = read_volume(scan, spacing=spacing, channels=len(self.card.channels))
-        self._check_geometry(volume, chosen)
-        budget = memory_budget(self.device, chosen.memory_gb)
+        Args:
+            scan: Anything that `read_volume` takes.
+            affine: For an array: the 4x4 matrix from a voxel's index to RAS millimetres. A model that was trained on
+                oriented scans needs it, or `spacing` and `orientation`.
+            spacing: Millimetres in array order, for a scan without geometry.
+            orientation: Where each array axis points, such as "LPS", for a scan that does not say.
+            **options: The prediction settings.
+        """
+        channels = len(self.card.channels)
+        volume = read_volume(scan, affine=affine, spacing=spacing, orientation=orientation, channels=channels)
+        return self.segment(volume, PredictOptions(**options))
+
+    def segment(self, scan: Volume, options: PredictOptions) -> Segmentation:
+        """As `predict`, for a scan and options that are already checked."""
+        if not options.voxel_for_voxel:
+            self._check_geometry(scan.grid)
+        budget = GIB * (options.memory_gb or describe(self.device).memory_gb)
         while True:
             try:
-                return self._segment(volume, chosen, budget)
+                return self._segment(scan, options, budget)
             except torch.OutOfMemoryError:
-                if budget < 2**26:
+                if budget < _LEAST_BUDGET:
                     raise Refusal("The device has no memory left for one window. Use --device cpu.") from None
                 budget /= 2
                 note("Out of device memory; trying smaller windows.")
 
-    def _check_geometry(self, scan: Volume, options: PredictOptions) -> None:
-        if options.voxel_for_voxel or self.card.plan.shares_unit(scan.grid):
-            return
-        if scan.grid.measured:
+    def as_start(self) -> EarlierModel:
+        """What a run that starts from this model takes over."""
+        card = self.card
+        return EarlierModel(card.plan, card.network, card.classes, card.training.get("settings", {}))
+
+    def _check_geometry(self, grid: Grid) -> None:
+        trained_on = self.card.plan.geometry
+        if trained_on == "none" and grid.measured:
             raise Refusal(
                 "The model was trained on scans without geometry, and this scan has it. Train with --spacing, or give "
                 "--voxel-for-voxel if the scan has the training scans' voxel size and axis order."
             )
-        raise Refusal(
-            "The model was trained in millimetres, and this scan stores no geometry. Give its --spacing, or "
-            "--voxel-for-voxel if it already has the model's voxel size and axis order."
-        )
+        if trained_on == "spacing" and not grid.measured:
+            raise Refusal(
+                "The model was trained in millimetres, and this scan stores no geometry. Give its --spacing, or "
+                "--voxel-for-voxel if it already has the model's voxel size and axis order."
+            )
+        if trained_on != "world" or grid.geometry == "world":
+            return
+        if not (grid.from_header and grid.measured):
+            raise Refusal(
+                "The model was trained on oriented scans, and this one does not say which way its axes point. For an "
+                "array, give its affine, as in predict(voxels, affine=scan.affine). Otherwise give --spacing and "
+                "--orientation, or --voxel-for-voxel if it already has the model's voxel size and axis order."
+            )
+        if named_for_a_side(self.card.classes):
+            raise Refusal(
+                "The scan's orientation is unknown, but classes are named left or right. Export it with its "
+                "orientation, or give --orientation."
+            )
 
     def _segment(self, scan: Volume, options: PredictOptions, budget: float) -> Segmentation:
         plan, classes, grid = self.card.plan, self.card.classes, scan.grid
-        turn = plan.turn(grid)
-        shape = turn.grid(grid).shape
-        indices, doubt = np.empty(shape, np.uint8), np.empty(shape, np.float32)
-        kept = np.empty((len(classes.values) + 1, *shape), np.float32) if options.probabilities else None
+        reorientation = plan.reorientation(grid)
+        shape = reorientation.grid(grid).shape
+        indices, certainty = np.empty(shape, np.uint8), np.empty(shape, np.uint8)
+        uncertainty = np.empty(shape, np.float32)
+        probabilities = np.empty((len(classes.values) + 1, *shape), np.float32) if options.probabilities else None
         confidence = Confidence(len(classes.values))
         slabs = self._slabs(scan, options, budget, confidence)
         # Dropout draws follow a fixed seed, and leave the caller's random state alone.
@@ -122,39 +147,50 @@ class Model:
             if options.uncertainty == "dropout":
                 torch.manual_seed(0)
             for rows, slab in resample_slabs(slabs, plan.shape(grid), shape, torch):
-                torch.from_numpy(indices[rows]).copy_(likeliest(slab[:-1]))
+                for target, values in zip((indices, certainty), argmax(slab[:-1]), strict=True):
+                    torch.from_numpy(target[rows]).copy_(values)
                 # Finer steps than this mean nothing, and would make the saved map many times larger.
-                torch.from_numpy(doubt[rows]).copy_(slab[-1].clip(0, 1).mul_(1024).round_().div_(1024))
-                if kept is not None:
-                    kept[:, rows] = slab[:-1].cpu().numpy()
-        cleaned = without_islands(indices, self.card.testing.keep_largest if options.postprocess else ())
+                torch.from_numpy(uncertainty[rows]).copy_(slab[-1].clip(0, 1).mul_(1024).round_().div_(1024))
+                if probabilities is not None:
+                    probabilities[:, rows] = slab[:-1].cpu().numpy()
+
+        smallest = np.zeros(len(classes.values))
+        if plan.smallest_components and plan.shares_unit(grid):
+            smallest = np.divide(plan.smallest_components, grid.voxel_size)
+        rule = self.card.testing.postprocess if options.postprocess else "none"
+        found = dict(zip(classes.names, postprocess(indices, certainty, rule, smallest.tolist()), strict=True))
         unlike = plan.unlike(scan)
-        flags = class_flags(cleaned, indices, grid, plan, classes)
-        kept_share = int(np.count_nonzero(cleaned)) / max(int(np.count_nonzero(indices)), 1)
+        shared_flags = scan_flags(grid, plan, unlike)
+        flags = class_flags(indices, found, grid, plan)
         return Segmentation(
-            mask=Volume(turn.undo(classes.user_values(cleaned)), grid),
-            uncertainty=Volume(turn.undo(doubt), grid),
-            probabilities=None if kept is None else Volume(np.moveaxis(turn.undo(kept), 0, -1), grid),
-            voxels={name: int(np.count_nonzero(cleaned == index)) for index, name in enumerate(classes.names, 1)},
-            flags={name: (*raised, UNLIKE) if unlike else raised for name, raised in flags.items()},
+            mask=Volume(reorientation.undo(classes.user_values(indices)), grid),
+            uncertainty=Volume(reorientation.undo(uncertainty), grid),
+            probabilities=(
+                None if probabilities is None else Volume(np.moveaxis(reorientation.undo(probabilities), 0, -1), grid)
+            ),
+            classes=classes,
+            voxels={name: one.voxels for name, one in found.items()},
+            removed_voxels={name: one.removed_voxels for name, one in found.items()},
+            flags={name: raised + shared_flags for name, raised in flags.items()},
             unlike=tuple(unlike),
-            confidence=0.0 if unlike else confidence.value(kept_share),
+            confidence=0.0 if unlike else confidence.value(found.values()),
         )
 
     def _slabs(self, scan: Volume, options: PredictOptions, budget: float, confidence: Confidence) -> Iterator[Tensor]:
         network, decoders = self._decoders(options)
         sampler = with_dropout(network) if options.uncertainty == "dropout" else None
-        answer = partial(
-            answer_window, network=network, decoders=decoders, sampler=sampler, passes=max(options.dropout_passes, 1)
+        predict = partial(
+            predict_window, network=network, decoders=decoders, sampler=sampler, passes=options.dropout_passes
         )
-        if (options.windows or self.card.testing.windows) == "shifted":
-            answer = partial(with_shifted_pass, answer=answer, spec=network.spec)
+        kind = options.windows or self.card.testing.windows
+        if kind == "shifted":
+            predict = partial(with_shifted_pass, predict=predict, spec=network.spec)
         # On a CPU float32 is fast enough, and gives the same mask on every machine.
-        halved = self.device.type == "cuda" and has_fast_bfloat16(self.device)
-        answer_quickly = torch.autocast(self.device.type, torch.bfloat16, halved)(answer)
-        windows = self._windows(self.card.plan.shape(scan.grid), options, budget)
+        mixed_precision = self.device.type == "cuda" and has_fast_bfloat16(self.device)
+        predict_quickly = torch.autocast(self.device.type, torch.bfloat16, mixed_precision)(predict)
+        windows = self._windows(kind, self.card.plan.shape(scan.grid), budget)
         image = torch.from_numpy(self.card.plan.prepare(scan))
-        for slab in averaged_slabs(image, windows, answer_quickly, self.device):
+        for slab in averaged_slabs(image, windows, predict_quickly, self.device):
             confidence.add(slab)
             yield slab
 
@@ -162,20 +198,26 @@ class Model:
         if options.decoder is None:
             return self._folded, self.card.testing.decoders
         letters = "ABC"[: len(self.card.network.decoders)]
-        if options.decoder not in tuple(letters):
+        if options.decoder not in letters:
             raise Refusal(f"--decoder {options.decoder}: this model has only {', '.join(letters)}.")
         alone = copy.deepcopy(self._folded)
         alone.decoders = nn.ModuleList([alone.decoders[letters.index(options.decoder)]])
         return alone, (0,)
 
-    def _windows(self, shape: Sequence[int], options: PredictOptions, budget: float) -> Windows:
+    def _windows(self, kind: SlidingWindows, shape: Sequence[int], budget: float) -> Windows:
         card = self.card
-        if (options.windows or card.testing.windows) != "paper":
+        if kind != "paper":
             return auto_windows(shape, card.plan.patch, card.network, budget)
         windows = paper_windows(shape, card.plan.patch, card.testing.stride, card.network, budget)
         return windows if self.device.type == "cuda" else replace(windows, batch=1)
 
 
 def load(folder: AnyPath, device: str | None = None) -> Model:
-    """Open a model folder."""
-    return Model(*read_model(Path(folder)), choose_device(device))
+    """Open a model folder.
+
+    Args:
+        folder: What `train` wrote. It needs only model.json and model.safetensors.
+        device: cpu, cuda, cuda:N or mps. Default: cuda if there is one, else cpu.
+    """
+    validated("folder", AnyPath, folder)
+    return Model(*read_model(Path(folder)), choose_device(validated("device", str | None, device)))

@@ -14,13 +14,16 @@ _PROBE_DROPOUT = 0.1
 """The rate for a network trained without dropout, which the paper's 0.5 would wreck."""
 
 
-def likeliest(probabilities: Tensor) -> Tensor:
-    """argmax over the first axis as uint8, which torch's own does many times slower on a CPU."""
+def argmax(probabilities: Tensor) -> tuple[Tensor, Tensor]:
+    """Over the first axis: the index, and its probability from 0 to 255, both in uint8.
+
+    torch's own is many times slower on a CPU.
+    """
     best, indices = probabilities[0], torch.zeros_like(probabilities[0], dtype=torch.uint8)
     for index, values in enumerate(probabilities[1:], 1):
         indices = torch.maximum(indices, (values > best).byte() * index)
         best = torch.maximum(best, values)
-    return indices
+    return indices, (255 * best.clip(0, 1)).byte()
 
 
 def normalised_entropy(probabilities: Tensor) -> Tensor:
@@ -43,7 +46,7 @@ def with_dropout(network: VNet) -> VNet:
     return sampler
 
 
-def answer_window(
+def predict_window(
     images: Tensor, network: VNet, decoders: Sequence[int], sampler: VNet | None = None, passes: int = 0
 ) -> Tensor:
     """The uncertainty is Monte Carlo entropy given a `sampler`, else the decoders' disagreement, else entropy."""
@@ -61,7 +64,7 @@ def answer_window(
         drawn = torch.zeros_like(mean)
         for _ in range(passes):
             drawn += tested(each_decoder(sampler)) / passes
-        doubt = normalised_entropy(drawn)
+        uncertainty = normalised_entropy(drawn)
     else:
-        doubt = disagreement(probabilities) if len(probabilities) > 1 else normalised_entropy(mean)
-    return torch.cat([mean, doubt], 1)
+        uncertainty = disagreement(probabilities) if len(probabilities) > 1 else normalised_entropy(mean)
+    return torch.cat([mean, uncertainty], 1)

@@ -1,7 +1,8 @@
 """What is learned from a batch: one file for each method, over shared parts."""
 
+from mcnet.data.batch import Batch, Clock
 from mcnet.methods.ad_mt import ADMT
-from mcnet.methods.base import Batch, Clock, Losses, Method, Nets, Optimiser, Phase, Setup, Update, follow, frozen_copy
+from mcnet.methods.base import Losses, Method, Nets, Optimiser, Phase, Setup, Update, follow, frozen_copy
 from mcnet.methods.bcp import BCP
 from mcnet.methods.cps import CPS
 from mcnet.methods.dap import DAP
@@ -36,13 +37,7 @@ METHODS: dict[str, type[Method]] = {
 }
 RECONSTRUCTIONS = tuple(name for name, kind in METHODS.items() if kind.reconstruction)
 
-
-def default_method(recipe: str) -> str:
-    """The published recipes go with the published method."""
-    return MCNetST.name if recipe == "auto" else MCNet.name
-
-
 __all__ = [
     "METHODS", "RECONSTRUCTIONS", "Batch", "Clock", "Losses", "Method", "Nets", "Optimiser", "Phase",
-    "Setup", "Update", "default_method", "follow", "frozen_copy",
+    "Setup", "Update", "follow", "frozen_copy",
 ]  # fmt: skip

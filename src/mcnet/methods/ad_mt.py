@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from mcnet.methods.base import Batch, Losses, Method, Nets, Phase, Setup, Update, follow, frozen_copy
+from mcnet.data.batch import Batch
+from mcnet.methods.base import Losses, Method, Nets, Phase, Setup, Update, follow, frozen_copy
 from mcnet.methods.losses import (
     box_mask,
     cross_entropy,
@@ -61,6 +62,7 @@ class ADMT(Method):
     """Two teachers take turns, and the student settles their conflicts (Zhao et al., ECCV 2024)."""
 
     name = "ad-mt"
+    fast_path = True
     authors = {"steps": 15000, "schedule": "poly", "ramp_share": 6000 / 15000, "postprocess": "largest"}
 
     consistency_weight: float = 2.0
@@ -70,7 +72,7 @@ class ADMT(Method):
     longest_turn: int = 19
     """In steps. The authors used 14 on Pancreas-CT."""
     teacher_decay: float = 0.99
-    """How slowly the active teacher follows the student."""
+    """The decay of the active teacher's EMA."""
 
     def build(self, setup: Setup) -> Nets:
         student = setup.network()
@@ -91,8 +93,8 @@ class ADMT(Method):
             nets.turns.second.logical_not_()
 
     def losses(self, nets: Nets, batch: Batch) -> Losses:
-        known, bare = batch.labelled, batch.unlabelled
-        weak = batch.images[bare]
+        labelled, unlabelled = batch.labelled, batch.unlabelled
+        weak = batch.images[unlabelled]
         first, second = (teacher(weak).logits[0].softmax(1) for teacher in (nets.active, nets.resting))
         box, donors = cutmix_boxes(weak) & nets.turns.second, torch.rand(len(weak), device=weak.device).argsort()
         strong = torch.where(nets.turns.second, torch.where(box, weak[donors], weak), intensity_view(weak))
@@ -104,10 +106,10 @@ class ADMT(Method):
         differs = (hard_labels(own) != hard_labels(teachers)).any(1, keepdim=True)
         surer = own.amax(1, keepdim=True) > teachers.amax(1, keepdim=True)
         settled = torch.where(conflict & differs & surer, own, teachers)
-        settled, valid = (torch.where(box, values[donors], values) for values in (settled, batch.valid[bare]))
+        settled, valid = (torch.where(box, values[donors], values) for values in (settled, batch.valid[unlabelled]))
         counted = valid * (settled.amax(1, keepdim=True) >= self.confidence)
 
-        dice = dice_losses(logits[known].softmax(1), batch.targets, batch.valid[known]).mean()
+        dice = dice_losses(logits[labelled].softmax(1), batch.targets, batch.valid[labelled]).mean()
         weight = self.consistency_weight * batch.clock.ramp
         return {
             "supervised": (labelled_cross_entropy(logits, batch) + dice) / 2,

@@ -3,49 +3,16 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
+from mcnet.data.batch import Batch
 from mcnet.networks import NetworkSpec, VNet
 
 Losses = dict[str, Tensor]
 """Weighted terms, which the loop adds up and logs. A name that starts with an underscore is only logged."""
-
-
-class Clock(NamedTuple):
-    """Where the phase stands. Scalar tensors, so that a compiled step is not compiled again as they change."""
-
-    progress: Tensor
-    """From 0 to 1."""
-    ramp: Tensor
-    """The Gaussian warm-up, in stairs: r(t)."""
-    next_ramp: Tensor
-    """r(t + 1)."""
-    smooth_ramp: Tensor
-    """The same warm-up without stairs, over the whole phase."""
-
-
-class Batch(NamedTuple):
-    """Patches as (patch, channel, x, y, z), the labelled ones first."""
-
-    images: Tensor
-    targets: Tensor
-    """One-hot masks, for the labelled patches only."""
-    valid: Tensor
-    """One channel: 1 where a voxel may enter a loss, 0 in padding."""
-    extras: Tensor
-    """The channels of `Method.scan_extras`, cut and turned like the images."""
-    clock: Clock
-
-    @property
-    def labelled(self) -> slice:
-        return slice(0, len(self.targets))
-
-    @property
-    def unlabelled(self) -> slice:
-        return slice(len(self.targets), None)
 
 
 @dataclass(frozen=True)
@@ -53,7 +20,9 @@ class Setup:
     """What a method may build its networks from."""
 
     spec: NetworkSpec
+    """The recipe's network."""
     patch: tuple[int, int, int]
+    """In voxels."""
     masks: Callable[[], Iterable[Tensor]]
     """Yields the class indices of each labelled scan, at the network's resolution."""
 
@@ -84,6 +53,8 @@ class Nets(nn.Module):
 
 @dataclass(frozen=True)
 class Optimiser:
+    """An update's own optimiser. The momenta are Adam's betas."""
+
     kind: Literal["sgd", "adamw", "muon"]
     learning_rate: float
     momentum: float = 0.9
@@ -96,7 +67,9 @@ class Update:
     """One backward pass and one optimiser step."""
 
     losses: Callable[[Nets, Batch], Losses]
+    """From the networks and a batch to the terms to minimise."""
     trains: tuple[str, ...] = ("student",)
+    """The networks whose weights it changes."""
     evaluates: tuple[str, ...] = ()
     """The networks in evaluation mode meanwhile; all others are in training mode."""
     optimiser: Optimiser | None = None
@@ -108,15 +81,18 @@ class Phase:
     """A stretch of training with fresh optimisers and a fresh clock. Each step runs its updates in order."""
 
     updates: Sequence[Update]
+    """What each step does."""
     patches: tuple[int, int]
     """Labelled and unlabelled patches in a batch."""
     share: float = 1.0
     """Its part of the budget."""
     constant_rate: bool = False
+    """Whether to leave out the recipe's schedule."""
     begin: Callable[[Nets], None] | None = None
-    drafted_by: str | None = None
-    """A network that stays as it is during the phase. Its masks of whole unlabelled scans, cleaned as the plan says,
-    become the targets of their patches, so that every patch of a `Batch` counts as labelled."""
+    """Runs without gradients as the phase starts."""
+    teacher: str | None = None
+    """The name of a network that stays as it is during the phase. Its masks of whole unlabelled scans, post-processed
+    like the model's, become the batch's `pseudo_labels`."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +100,10 @@ class Method:
     """What is learned from a batch. Subclass it as a frozen dataclass, whose fields are the settings."""
 
     name: ClassVar[str] = "custom"
+    """What records and tables call it."""
+    fast_path: ClassVar[bool] = False
+    """Set it if `losses` keeps no state in Python and never branches on a tensor's value. On CUDA each update is then
+    recorded once as a graph and replayed. A subclass must set it again."""
     reconstruction: ClassVar[bool] = False
     """Whether it was rebuilt from its paper, for want of public training code."""
     authors: ClassVar[Mapping[str, Any]] = {}
@@ -136,9 +116,11 @@ class Method:
         return self
 
     def build(self, setup: Setup) -> Nets:
+        """The networks and any other state. By default, the recipe's V-Net alone."""
         return Nets(setup.network())
 
     def losses(self, nets: Nets, batch: Batch) -> Losses:
+        """The weighted terms of one step, by name."""
         raise NotImplementedError
 
     def after_step(self, nets: Nets, step: int) -> None:
@@ -152,12 +134,12 @@ class Method:
         """Those whose mean is the prediction; by default all."""
         return None
 
-    def scan_extras(self, nets: Nets, image: Tensor) -> Tensor | None:
-        """Further channels for one whole (channels, x, y, z) scan, such as an atlas or pseudo labels.
+    def scan_extras(self, nets: Nets, image: Tensor) -> Tensor:
+        """Further channels for one whole (channels, x, y, z) scan, such as an atlas. By default there are none.
 
         For a resumed run to be exact, read only parts of `nets` that change just before each refresh.
         """
-        return None
+        raise NotImplementedError
 
 
 def frozen_copy(network: VNet) -> VNet:
@@ -167,7 +149,14 @@ def frozen_copy(network: VNet) -> VNet:
 
 @torch.no_grad()
 def follow(teacher: nn.Module, student: nn.Module, decay: float, buffers: bool = False) -> None:
-    """teacher = decay * teacher + (1 - decay) * student"""
+    """One EMA update: teacher = decay * teacher + (1 - decay) * student.
+
+    Args:
+        teacher: It is changed in place.
+        student: A network of the same shape.
+        decay: From 0 to 1.
+        buffers: Whether batch norm's statistics are averaged too.
+    """
 
     def tensors(network: nn.Module) -> list[Tensor]:
         statistics = [buffer for buffer in network.buffers() if buffer.is_floating_point()] if buffers else []

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mcnet.methods.base import Batch, Losses, Method, Nets, Phase, Setup, Update, follow, frozen_copy
+from mcnet.data.batch import Batch
+from mcnet.methods.base import Losses, Method, Nets, Phase, Setup, Update, follow, frozen_copy
 from mcnet.methods.losses import box_mask, cross_entropy, dice_losses, hard_labels, sides
 from mcnet.methods.morphology import largest_components
 
@@ -19,6 +20,7 @@ class BCP(Method):
     """Boxes are pasted both ways between labelled and unlabelled patches (Bai et al., CVPR 2023)."""
 
     name = "bcp"
+    fast_path = True
     authors = {
         "steps": 17000,
         "decay_share": 2500 / 15000,
@@ -34,7 +36,7 @@ class BCP(Method):
     unlabelled_weight: float = 0.5
     """Of the pseudo-labelled regions."""
     teacher_decay: float = 0.99
-    """How slowly the teacher follows the student."""
+    """The decay of the teacher's EMA."""
 
     def build(self, setup: Setup) -> Nets:
         student = setup.network()

@@ -3,7 +3,8 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from mcnet.methods.base import Batch, Losses, Method, Nets, Phase, Setup, Update
+from mcnet.data.batch import Batch
+from mcnet.methods.base import Losses, Method, Nets, Phase, Setup, Update
 from mcnet.methods.losses import cross_entropy, hard_labels, supervised_loss
 from mcnet.networks import VNet
 
@@ -20,6 +21,7 @@ class CPS(Method):
     """Two networks, each taught by the other's hard labels; the first is tested (Chen et al., CVPR 2021)."""
 
     name = "cps"
+    fast_path = True
     authors = {"steps": 30000, "schedule": "poly", "ramp_stairs": 200}
 
     consistency_weight: float = 0.1
@@ -35,9 +37,9 @@ class CPS(Method):
 
     def losses(self, nets: Nets, batch: Batch) -> Losses:
         first, second = nets.student(batch.images).logits[0], nets.peer(batch.images).logits[0]
-        bare = batch.unlabelled
-        crossed = cross_entropy(first[bare], hard_labels(second[bare]), batch.valid[bare])
-        crossed = crossed + cross_entropy(second[bare], hard_labels(first[bare]), batch.valid[bare])
+        unlabelled = batch.unlabelled
+        crossed = cross_entropy(first[unlabelled], hard_labels(second[unlabelled]), batch.valid[unlabelled])
+        crossed = crossed + cross_entropy(second[unlabelled], hard_labels(first[unlabelled]), batch.valid[unlabelled])
         return {
             "supervised": supervised_loss(first, batch) + supervised_loss(second, batch),
             "consistency": self.consistency_weight * batch.clock.ramp * crossed,

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mcnet.methods.base import Batch, Losses, Method, Nets, Optimiser, Phase, Setup, Update
+from mcnet.data.batch import Batch
+from mcnet.methods.base import Losses, Method, Nets, Optimiser, Phase, Setup, Update
 from mcnet.methods.losses import foreground_dice, hard_labels, masked_mean
 from mcnet.networks.discriminator import halving_convolutions
 
@@ -36,6 +37,7 @@ class DAP(Method):
     """Adversarial training with an atlas prior (Zheng et al., MICCAI 2019)."""
 
     name = "dap"
+    fast_path = True
     reconstruction = True
 
     prior_width: float = 0.25
@@ -72,24 +74,28 @@ class DAP(Method):
         return masked_mean(-(prior + (1 - log_right.exp()).square()) * log_right, weight)
 
     def losses(self, nets: Nets, batch: Batch) -> Losses:
-        known, bare, valid = batch.labelled, batch.unlabelled, batch.valid
+        labelled, unlabelled, valid = batch.labelled, batch.unlabelled, batch.valid
         logits = nets.student(batch.images).logits[0]
         verdict = nets.discriminator(logits.softmax(1) * valid)
-        trusted = valid[bare] * (verdict[bare].sigmoid() >= self.trust_threshold) * (batch.clock.progress >= 0.25)
-        self_training = self.bayes_loss(logits[bare], hard_labels(logits[bare]), batch.extras[bare], trusted)
+        trusted = (
+            valid[unlabelled] * (verdict[unlabelled].sigmoid() >= self.trust_threshold) * (batch.clock.progress >= 0.25)
+        )
+        self_training = self.bayes_loss(
+            logits[unlabelled], hard_labels(logits[unlabelled]), batch.extras[unlabelled], trusted
+        )
         caught = F.softplus(-verdict)
         return {
-            "bayes": self.bayes_loss(logits[known], batch.targets, batch.extras[known], valid[known]),
+            "bayes": self.bayes_loss(logits[labelled], batch.targets, batch.extras[labelled], valid[labelled]),
             "dice": foreground_dice(logits, batch),
-            "adversarial": self.labelled_adversarial_weight * masked_mean(caught[known], valid[known])
-            + self.unlabelled_adversarial_weight * masked_mean(caught[bare], valid[bare]),
+            "adversarial": self.labelled_adversarial_weight * masked_mean(caught[labelled], valid[labelled])
+            + self.unlabelled_adversarial_weight * masked_mean(caught[unlabelled], valid[unlabelled]),
             "self_training": self.self_training_weight * self_training,
         }
 
     def discriminator_losses(self, nets: Nets, batch: Batch) -> Losses:
         with torch.no_grad():
             predicted = nets.student(batch.images).logits[0].softmax(1)
-        known = batch.valid[batch.labelled]
-        on_true = masked_mean(F.softplus(-nets.discriminator(batch.targets * known)), known)
+        labelled = batch.valid[batch.labelled]
+        on_true = masked_mean(F.softplus(-nets.discriminator(batch.targets * labelled)), labelled)
         on_predicted = masked_mean(F.softplus(nets.discriminator(predicted * batch.valid)), batch.valid)
         return {"discriminator": (on_true + on_predicted) / 2}

@@ -2,7 +2,8 @@ from dataclasses import dataclass
 
 import torch
 
-from mcnet.methods.base import Batch, Losses, Method, Nets, Setup
+from mcnet.data.batch import Batch
+from mcnet.methods.base import Losses, Method, Nets, Setup
 from mcnet.methods.losses import foreground_dice, mse
 from mcnet.methods.morphology import signed_distances
 from mcnet.networks import Output
@@ -17,8 +18,8 @@ class DistanceMethod(Method):
 
     def labelled_losses(self, output: Output, batch: Batch) -> Losses:
         assert output.distances is not None
-        known = batch.labelled
-        error = mse(output.distances[known], signed_distances(batch.targets[:, 1:]), batch.valid[known])
+        labelled = batch.labelled
+        error = mse(output.distances[labelled], signed_distances(batch.targets[:, 1:]), batch.valid[labelled])
         return {"dice": foreground_dice(output.logits[0], batch), "distance": self.distance_weight * error}
 
 
@@ -27,6 +28,7 @@ class DTC(DistanceMethod):
     """The mask and the distance map must agree (Luo et al., AAAI 2021)."""
 
     name = "dtc"
+    fast_path = True
     authors = {"postprocess": "largest"}
 
     consistency_weight: float = 1.0

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mcnet.methods.base import Batch, Losses, Nets
+from mcnet.data.batch import Batch
+from mcnet.methods.base import Losses, Nets
 from mcnet.methods.losses import cross_entropy, entropy, masked_mean, supervised_loss
 from mcnet.methods.mean_teacher import TeacherMethod
 
@@ -23,6 +24,7 @@ class DUWM(TeacherMethod):
     """Mean Teacher weighted by segmentation and feature uncertainty (Wang et al., MICCAI 2020)."""
 
     name = "duwm"
+    fast_path = True
     reconstruction = True
 
     passes: int = 16
@@ -41,10 +43,10 @@ class DUWM(TeacherMethod):
             draw = self.ask_teacher(nets, batch.images)
             mean = mean + draw.logits[0].softmax(1) / self.passes
             bottlenecks.append(draw.bottleneck)
-        doubt = (entropy(mean) / math.log(logits.shape[1])).clamp(0, 1 - 1e-6)
-        target = (1 - doubt) * mean + doubt * logits.detach().softmax(1)
-        penalty = self.uncertainty_penalty * masked_mean((1 - doubt).log(), batch.valid)
-        in_masks = masked_mean(doubt, batch.valid).clamp(min=1e-6)
+        uncertainty = (entropy(mean) / math.log(logits.shape[1])).clamp(0, 1 - 1e-6)
+        target = (1 - uncertainty) * mean + uncertainty * logits.detach().softmax(1)
+        penalty = self.uncertainty_penalty * masked_mean((1 - uncertainty).log(), batch.valid)
+        in_masks = masked_mean(uncertainty, batch.valid).clamp(min=1e-6)
         in_features = feature_uncertainty(torch.stack(bottlenecks)).clamp(min=1e-6)
         weight = (self.consistency_weight * batch.clock.smooth_ramp * -in_masks.log() / in_features).clamp(max=1)
         return {

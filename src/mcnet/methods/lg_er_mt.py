@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mcnet.methods.base import Batch, Losses, Nets
+from mcnet.data.batch import Batch
+from mcnet.methods.base import Losses, Nets
 from mcnet.methods.losses import masked_mean, mse, supervised_loss
 from mcnet.methods.mean_teacher import TeacherMethod
 
@@ -48,6 +49,7 @@ class LGERMT(TeacherMethod):
     """Mean Teacher with local and global structure terms and entropy minimisation (Hang et al., MICCAI 2020)."""
 
     name = "lg-er-mt"
+    fast_path = True
     reconstruction = True
 
     local_weight: float = 0.1
@@ -60,10 +62,12 @@ class LGERMT(TeacherMethod):
     """What the local term compares: the class probabilities, or the last feature map."""
 
     def losses(self, nets: Nets, batch: Batch) -> Losses:
-        bare, valid, ramp = batch.unlabelled, batch.valid[batch.unlabelled], batch.clock.ramp
-        student, teacher = nets.student(batch.images), self.ask_teacher(nets, batch.images[bare])
-        ours, target = student.logits[0][bare].softmax(1), teacher.logits[0].softmax(1)
-        compared = (student.features[bare], teacher.features) if self.local_input == "features" else (ours, target)
+        unlabelled, valid, ramp = batch.unlabelled, batch.valid[batch.unlabelled], batch.clock.ramp
+        student, teacher = nets.student(batch.images), self.ask_teacher(nets, batch.images[unlabelled])
+        ours, target = student.logits[0][unlabelled].softmax(1), teacher.logits[0].softmax(1)
+        compared = (
+            (student.features[unlabelled], teacher.features) if self.local_input == "features" else (ours, target)
+        )
         local = local_structure_loss(*compared, valid, random_cubes(valid, self.cubes, self.cube_side))
         information = self_information(ours)
         return {

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from mcnet.methods.base import Batch
+from mcnet.data.batch import Batch
 
 _ALL_BUT_CLASSES = (0, 2, 3, 4)
 
@@ -38,17 +38,24 @@ def dice_losses(
 
 def foreground_dice(logits: Tensor, batch: Batch, power: int = 2, smooth: float = 1e-5) -> Tensor:
     """On the labelled patches, which come first in `logits`."""
-    known = batch.labelled
-    return dice_losses(logits[known].softmax(1), batch.targets, batch.valid[known], power, smooth)[1:].mean()
+    labelled = batch.labelled
+    return dice_losses(logits[labelled].softmax(1), batch.targets, batch.valid[labelled], power, smooth)[1:].mean()
 
 
 def labelled_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
     return cross_entropy(logits[batch.labelled], batch.targets, batch.valid[batch.labelled])
 
 
+def segmentation_loss(logits: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
+    """The mean of cross-entropy and the foreground classes' squared Dice, on the first patches, which have targets."""
+    first = slice(len(targets))
+    entropy_term = cross_entropy(logits[first], targets, weight[first])
+    return (entropy_term + dice_losses(logits[first].softmax(1), targets, weight[first])[1:].mean()) / 2
+
+
 def supervised_loss(logits: Tensor, batch: Batch) -> Tensor:
-    """The field's usual loss on the labelled patches: the mean of cross-entropy and squared Dice."""
-    return (labelled_cross_entropy(logits, batch) + foreground_dice(logits, batch)) / 2
+    """The field's usual loss: `segmentation_loss` on the labelled patches, which come first in `logits`."""
+    return segmentation_loss(logits, batch.targets, batch.valid)
 
 
 def sharpen(logits: Tensor, temperature: float) -> Tensor:

@@ -3,17 +3,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mcnet.methods.base import Batch, Losses, Method, Nets, Setup, follow, frozen_copy
+from mcnet.data.batch import Batch
+from mcnet.methods.base import Losses, Method, Nets, Setup, follow, frozen_copy
 from mcnet.methods.losses import mse, supervised_loss
 from mcnet.networks import Output
 
 
 @dataclass(frozen=True)
 class TeacherMethod(Method):
-    """The part that all Mean Teacher methods share: an averaged copy of the student that sees noisy input."""
+    """The part that all Mean Teacher methods share: an EMA of the student that sees noisy input."""
 
     teacher_decay: float = 0.99
-    """How slowly the teacher follows the student."""
+    """The decay of the teacher's EMA."""
     teacher_noise: float = 0.1
     """The deviation of the noise on the teacher's input, which is clipped at twice that."""
     consistency_weight: float = 0.1
@@ -32,16 +33,17 @@ class TeacherMethod(Method):
 
 @dataclass(frozen=True)
 class MeanTeacher(TeacherMethod):
-    """The student agrees with its own running average on unlabelled patches (Tarvainen and Valpola, 2017)."""
+    """The student agrees with an EMA of itself on unlabelled patches (Tarvainen and Valpola, 2017)."""
 
     name = "mean-teacher"
+    fast_path = True
     authors = {"steps": 30000, "schedule": "poly", "ramp_stairs": 200}
 
     def losses(self, nets: Nets, batch: Batch) -> Losses:
-        bare = batch.unlabelled
+        unlabelled = batch.unlabelled
         logits = nets.student(batch.images).logits[0]
-        target = self.ask_teacher(nets, batch.images[bare]).logits[0].softmax(1)
-        consistency = mse(logits[bare].softmax(1), target, batch.valid[bare])
+        target = self.ask_teacher(nets, batch.images[unlabelled]).logits[0].softmax(1)
+        consistency = mse(logits[unlabelled].softmax(1), target, batch.valid[unlabelled])
         return {
             "supervised": supervised_loss(logits, batch),
             "consistency": self.consistency_weight * batch.clock.ramp * consistency,

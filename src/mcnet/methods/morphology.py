@@ -10,7 +10,7 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional as F
 
-from mcnet.metrics.pieces import largest_piece
+from mcnet.metrics.components import largest_component
 
 _FAR = 1e8
 _MERGING_ROUNDS = 10
@@ -46,13 +46,13 @@ def distances_on_device(masks: Tensor) -> Tensor:
 
 
 def largest_components(masks: Tensor) -> Tensor:
-    """Each (patch, class) mask's largest 26-connected piece."""
+    """Each (patch, class) mask's largest 26-connected component."""
     return largest_on_host(masks) if masks.is_cpu else largest_on_device(masks)
 
 
 @torch.compiler.disable
 def largest_on_host(masks: Tensor) -> Tensor:
-    kept = [largest_piece(mask) for mask in masks.flatten(0, 1).contiguous().numpy()]
+    kept = [largest_component(mask) for mask in masks.flatten(0, 1).contiguous().numpy()]
     return torch.from_numpy(np.stack(kept)).reshape(masks.shape)
 
 

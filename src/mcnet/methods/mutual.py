@@ -4,7 +4,8 @@ from typing import Literal
 
 import torch
 
-from mcnet.methods.base import Batch, Losses, Method, Nets, Setup
+from mcnet.data.batch import Batch
+from mcnet.methods.base import Losses, Method, Nets, Setup
 from mcnet.methods.losses import foreground_dice, mse, sharpen
 from mcnet.networks import Upsampling
 
@@ -16,6 +17,7 @@ class MCNet(Method):
     """Two decoders, each taught by the other's sharpened prediction (Wu et al., MICCAI 2021)."""
 
     name = "mcnet"
+    fast_path = True
     authors = _RELEASED
 
     decoders: tuple[Upsampling, ...] = ("transposed", "trilinear")
@@ -63,6 +65,7 @@ class MCNetPlus(MCNet):
     """MC-Net with a third, nearest-neighbour decoder; the first alone is tested (Wu et al., 2022)."""
 
     name = "mcnet-plus"
+    fast_path = True
 
     decoders: tuple[Upsampling, ...] = ("transposed", "trilinear", "nearest")
     """How each decoder upsamples."""

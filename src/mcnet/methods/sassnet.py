@@ -4,7 +4,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from mcnet.methods.base import Batch, Losses, Nets, Optimiser, Phase, Setup, Update
+from mcnet.data.batch import Batch
+from mcnet.methods.base import Losses, Nets, Optimiser, Phase, Setup, Update
 from mcnet.methods.dtc import DistanceMethod
 from mcnet.networks.discriminator import halving_convolutions
 
@@ -33,6 +34,7 @@ class SASSNet(DistanceMethod):
     """A discriminator makes unlabelled scans' shapes look like labelled ones' (Li et al., MICCAI 2020)."""
 
     name = "sassnet"
+    fast_path = True
 
     adversarial_weight: float = 0.01
     """At the top of the ramp. The authors used 0.01 with 16 labels and 0.015 with 8."""
@@ -49,8 +51,8 @@ class SASSNet(DistanceMethod):
         return [Phase([segment, discriminate], (labelled, unlabelled))]
 
     def losses(self, nets: Nets, batch: Batch) -> Losses:
-        output, bare = nets.student(batch.images), batch.unlabelled
-        verdict = nets.discriminator((output.distances * batch.valid)[bare], batch.images[bare])
+        output, unlabelled = nets.student(batch.images), batch.unlabelled
+        verdict = nets.discriminator((output.distances * batch.valid)[unlabelled], batch.images[unlabelled])
         weight = self.adversarial_weight * batch.clock.ramp
         return self.labelled_losses(output, batch) | {"adversarial": -weight * verdict[:, 1].mean()}
 

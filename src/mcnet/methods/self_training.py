@@ -4,8 +4,9 @@ from itertools import permutations
 
 import torch
 
-from mcnet.methods.base import Batch, Losses, Method, Nets, Phase, Setup, Update, frozen_copy
-from mcnet.methods.losses import mse, sharpen, supervised_loss
+from mcnet.data.batch import Batch
+from mcnet.methods.base import Losses, Method, Nets, Phase, Setup, Update, frozen_copy
+from mcnet.methods.losses import mse, segmentation_loss, sharpen
 
 _LEAST_STEPS_OF_A_ROUND = 1200
 _MOST_ROUNDS = 2
@@ -13,9 +14,10 @@ _MOST_ROUNDS = 2
 
 @dataclass(frozen=True)
 class MCNetST(Method):
-    """MC-Net with self-training: rounds in which its own cleaned masks of whole scans stand in for true ones."""
+    """MC-Net with self-training: rounds in which its own masks of whole scans serve as pseudo labels."""
 
     name = "mcnet-st"
+    fast_path = True
 
     rounds: int | None = None
     """Of self-training, after a first round on the labelled scans. Default: up to 2, as the budget allows."""
@@ -40,7 +42,7 @@ class MCNetST(Method):
     def phases(self, labelled: int, unlabelled: int) -> Sequence[Phase]:
         """Each round decays the rate to zero, so the next one's teacher has settled weights and batch statistics."""
         updates = [Update(self.losses)]
-        later = Phase(updates, (labelled, unlabelled), begin=self.copy_student, drafted_by="teacher")
+        later = Phase(updates, (labelled, unlabelled), begin=self.copy_student, teacher="teacher")
         return [
             Phase(updates, (labelled + unlabelled, 0)),
             *[later] * (_MOST_ROUNDS if self.rounds is None else self.rounds),
@@ -51,7 +53,8 @@ class MCNetST(Method):
 
     def losses(self, nets: Nets, batch: Batch) -> Losses:
         logits = nets.student(batch.images).logits
-        masks = torch.stack([supervised_loss(own, batch) for own in logits]).mean()
+        targets = torch.cat([batch.targets, batch.pseudo_labels])
+        masks = torch.stack([segmentation_loss(own, targets, batch.valid) for own in logits]).mean()
         if not self.consistency_weight:
             return {"masks": masks}
         errors = [

@@ -1,7 +1,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mcnet.methods.base import Batch, Losses, Method, Nets, Phase, Update
+from mcnet.data.batch import Batch
+from mcnet.methods.base import Losses, Method, Nets, Phase, Update
 from mcnet.methods.losses import supervised_loss
 
 
@@ -10,6 +11,7 @@ class Supervised(Method):
     """A V-Net on the labelled scans alone, with as many patches in a batch as the other methods."""
 
     name = "supervised"
+    fast_path = True
 
     def phases(self, labelled: int, unlabelled: int) -> Sequence[Phase]:
         return [Phase([Update(self.losses)], (labelled + unlabelled, 0))]

@@ -9,6 +9,9 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 SCORE_NAMES = ("dice", "jaccard", "hd95", "asd", "assd", "hd95_directed", "surface_dice")
+_NEAR_VOXELS = 6
+_FAR_QUERY_COST = 400
+"""In voxels of a distance transform. A tree searches much of a surface for a point that is far from all of it."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,27 @@ def surface(mask: np.ndarray) -> np.ndarray:
     return np.argwhere(inner & ~ndimage.binary_erosion(inner)) + [side.start for side in box]
 
 
+def _distances(points: np.ndarray, targets: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """From each of `points` to the nearest of `targets`; both are voxel indices."""
+    tree = KDTree(targets * spacing, balanced_tree=False)
+    distances = tree.query(points * spacing, distance_upper_bound=_NEAR_VOXELS * spacing.min())[0]
+    is_far = np.isinf(distances)
+    if not is_far.any():
+        return distances
+    far = points[is_far]
+    corner = np.minimum(far.min(0), targets.min(0))
+    shape = np.maximum(far.max(0), targets.max(0)) + 1 - corner
+    if len(far) * _FAR_QUERY_COST < shape.prod():
+        distances[is_far] = tree.query(far * spacing)[0]
+        return distances
+    elsewhere = np.ones(shape, bool)
+    elsewhere[tuple((targets - corner).T)] = False
+    nearest = ndimage.distance_transform_edt(elsewhere, spacing, return_distances=False, return_indices=True)
+    offsets = nearest[:, *(far - corner).T].T - (far - corner)
+    distances[is_far] = np.linalg.norm(offsets * spacing, axis=1)
+    return distances
+
+
 def score(
     predicted: np.ndarray, truth: np.ndarray, spacing: Sequence[float] = (1, 1, 1), tolerance: float = 1.0
 ) -> Scores:
@@ -49,8 +73,9 @@ def score(
         diagonal = float(np.linalg.norm(np.multiply(truth.shape, spacing)))
         return Scores("missed" if in_truth else "spurious", 0.0, 0.0, diagonal, diagonal, diagonal, diagonal, 0.0)
     shared = int(np.count_nonzero(predicted & truth))
-    ours, theirs = surface(predicted) * np.asarray(spacing), surface(truth) * np.asarray(spacing)
-    outward, inward = KDTree(theirs).query(ours)[0], KDTree(ours).query(theirs)[0]
+    ours, theirs = surface(predicted), surface(truth)
+    outward = _distances(ours, theirs, np.asarray(spacing, float))
+    inward = _distances(theirs, ours, np.asarray(spacing, float))
     both = np.concatenate([outward, inward])
     return Scores(
         "scored",

@@ -1,6 +1,6 @@
 """V-Net encoder, decoders and heads."""
 
-from mcnet.networks.spec import NetworkSpec, Triple, Upsampling
+from mcnet.config.network_spec import NetworkSpec, Triple, Upsampling
 from mcnet.networks.vnet import Output, VNet
 
 __all__ = ["NetworkSpec", "Output", "Triple", "Upsampling", "VNet"]

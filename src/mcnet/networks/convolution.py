@@ -8,17 +8,21 @@ class Convolution(nn.Conv3d):
     def forward(self, input: Tensor) -> Tensor:
         if not input.is_cpu:
             return super().forward(input)
-        halved = torch.is_autocast_enabled("cpu")
-        if halved and any(side <= kernel > 2 for side, kernel in zip(input.shape[2:], self.kernel_size, strict=True)):
+        mixed_precision = torch.is_autocast_enabled("cpu")
+        if mixed_precision and any(
+            side <= kernel > 2 for side, kernel in zip(input.shape[2:], self.kernel_size, strict=True)
+        ):
             # In bfloat16, oneDNN gives wrong weight gradients, or crashes, when a padded kernel outgrows its input.
             with torch.autocast("cpu", enabled=False):
                 return super().forward(input.float()).bfloat16()
-        if torch.compiler.is_compiling() or len(input) > 1 or not _has_onednn(halved):
+        if torch.compiler.is_compiling() or len(input) > 1 or not _has_onednn(mixed_precision):
             return super().forward(input)
         # For a batch of one, PyTorch would give a small layer to a kernel that is many times slower.
         assert isinstance(self.padding, tuple)
         return torch.mkldnn_convolution(input, self.weight, self.bias, self.padding, self.stride, self.dilation, 1)
 
 
-def _has_onednn(halved: bool) -> bool:
-    return torch.backends.mkldnn.is_available() and (not halved or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+def _has_onednn(mixed_precision: bool) -> bool:
+    return torch.backends.mkldnn.is_available() and (
+        not mixed_precision or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )

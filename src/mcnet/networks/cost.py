@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from mcnet.networks.spec import NetworkSpec
+from mcnet.config.network_spec import NetworkSpec
 from mcnet.networks.vnet import VNet
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mcnet.networks.spec import Triple
+from mcnet.config.network_spec import Triple
 
 
 def separable_trilinear(features: Tensor, factors: Triple, aligned_corners: bool) -> Tensor:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from mcnet.config.network_spec import NetworkSpec, Triple, Upsampling
 from mcnet.networks.convolution import Convolution
-from mcnet.networks.spec import NetworkSpec, Triple, Upsampling
 from mcnet.networks.upsampling import Trilinear
 
 

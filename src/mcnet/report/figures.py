@@ -8,16 +8,16 @@ import numpy as np
 from matplotlib.figure import Figure
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
-from mcnet.files import replacing
 from mcnet.imaging.exports import class_colour
 from mcnet.report.views import View
+from mcnet.storage.files import replacing
 
 Panel = tuple[str, View]
 """A title, and a view whose masks are the truth and then a prediction."""
 
 
-def _slice(axes: Any, title: str, view: View, mask: int | None, doubt: bool = False) -> None:
-    axes.imshow(view.tile(next(iter(view.planes)), 400, mask, doubt))
+def _slice(axes: Any, title: str, view: View, mask: int | None, uncertainty: bool = False) -> None:
+    axes.imshow(view.tile(next(iter(view.planes)), 400, mask, uncertainty))
     axes.set_title(title, fontsize=10, parse_math=False)
     axes.set_axis_off()
 
@@ -34,8 +34,8 @@ def _surface(axes: Any, view: View, mask: int) -> None:
 
 
 def _save(figure: Figure, path: Path) -> None:
-    with replacing(path) as draft:
-        figure.savefig(draft, dpi=130)
+    with replacing(path) as partial:
+        figure.savefig(partial, dpi=130)
 
 
 def uncertainty_figure(path: Path, panels: Sequence[Panel]) -> None:
@@ -46,7 +46,7 @@ def uncertainty_figure(path: Path, panels: Sequence[Panel]) -> None:
     _slice(grid[1, 0], "Scan", panels[0][1], None)
     for column, (title, view) in enumerate(panels, 1):
         _slice(grid[0, column], title, view, 1)
-        _slice(grid[1, column], "Monte Carlo entropy", view, None, doubt=True)
+        _slice(grid[1, column], "Monte Carlo entropy", view, None, uncertainty=True)
     _save(figure, path)
 
 
@@ -69,5 +69,5 @@ def decoders_figure(path: Path, panels: Sequence[Panel]) -> None:
     for row, (title, view) in zip(figure.subplots(len(panels), 4, squeeze=False), panels, strict=True):
         for mask, name in enumerate(("True mask", f"Decoder A, {title}", f"Decoder B, {title}")):
             _slice(row[mask], name, view, mask)
-        _slice(row[3], f"Disagreement, {title}", view, None, doubt=True)
+        _slice(row[3], f"Disagreement, {title}", view, None, uncertainty=True)
     _save(figure, path)

@@ -1,30 +1,46 @@
-"""report.html: one file that needs no network."""
+"""report.html, which needs no network and holds 2D pictures only; and the viewer's voxels, in files beside it."""
 
+import json
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mcnet import __version__
-from mcnet.files import write_text
 from mcnet.imaging.exports import class_colour
 from mcnet.report import charts
+from mcnet.report.descriptions import learned_from
 from mcnet.report.results import CaseResult, RunSummary
-from mcnet.report.views import DOUBT_COLOUR
+from mcnet.report.views import UNCERTAINTY_COLOUR, View
+from mcnet.storage.files import digest, write_text
+
+REPORT = "report.html"
+
+
+class ViewerFile(NamedTuple):
+    """Where the page finds a case's voxels."""
+
+    url: str
+    key: str
+    """A digest of the content, so that a page never shows the file of another run that lies beside it."""
 
 
 @dataclass(frozen=True)
 class Report:
+    """All that the page shows."""
+
     classes: Sequence[str]
     training: Mapping[str, Any]
     plan: Mapping[str, str]
     results: Sequence[CaseResult]
     """In review order."""
-    failures: Mapping[str, str]
-    viewers: Mapping[str, Any]
+    failures: Sequence[str]
+    """The cases and files that could not be made."""
+    viewers: Mapping[str, ViewerFile]
     run: RunSummary | None
 
 
@@ -39,7 +55,16 @@ def _remarks(result: CaseResult) -> list[str]:
     ]
 
 
+def write_viewer(folder: Path, case: str, view: View) -> ViewerFile:
+    """As a script, since a page opened from a file may load nothing else."""
+    content = view.packed()
+    key = digest(content)
+    write_text(folder / "viewer" / f"{case}.js", f'showViewer("{key}", {json.dumps(content)});\n')
+    return ViewerFile(f"viewer/{quote(case)}.js", key)
+
+
 def write_report(path: Path, report: Report) -> None:
+    """Render the page."""
     environment = Environment(
         loader=PackageLoader("mcnet.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -50,7 +75,8 @@ def write_report(path: Path, report: Report) -> None:
             version=__version__,
             remarks={result.name: _remarks(result) for result in report.results},
             colours=[class_colour(number) for number in range(len(report.classes))],
-            doubt_colour=DOUBT_COLOUR,
+            uncertainty_colour=UNCERTAINTY_COLOUR,
             charts=charts,
+            learned_from=learned_from(report.training),
         )
     write_text(path, page)

@@ -1,22 +1,34 @@
 """The finished results that pages are made from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mcnet.metrics.statistics import Estimate
+
+CROSS_VALIDATION = "cross-validation"
 
 
 @dataclass(frozen=True)
 class CaseResult:
+    """One segmented case, without its voxels."""
+
     name: str
+    """The case's."""
     voxels: dict[str, int]
+    """By class name."""
     volumes_ml: dict[str, float] | None
+    """By class name; None for a scan without geometry."""
     flags: dict[str, list[str]]
+    """By class name: reasons to look at the mask."""
     unlike: tuple[str, ...]
+    """The traits in which the scan is unlike the training scans."""
     confidence: float
+    """From 0 to 1, for ranking only."""
     descriptor: tuple[float, ...]
     """A few numbers on how the case looks, for telling cases apart."""
     picture: str
-    """A data URL."""
+    """Three planes, as a data URL."""
+    removed_voxels: dict[str, int] = field(default_factory=dict)
+    """By class name: what post-processing removed."""
 
     @property
     def review_key(self) -> tuple[bool, float, str]:
@@ -43,8 +55,10 @@ class Accuracy:
     dice: Estimate
     classes: tuple[ClassAccuracy, ...]
     volume_unit: str
-    gain: Estimate | None
-    """In Dice, over supervised training with the same budget."""
+    gain: Estimate | None = None
+    """In Dice, over the control."""
+    control: str = ""
+    """What the gain is measured against."""
 
 
 @dataclass(frozen=True)

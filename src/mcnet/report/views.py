@@ -1,4 +1,4 @@
-"""A scan and its masks, turned and cropped for the eye."""
+"""A scan and its masks, reoriented and cropped for the eye."""
 
 import base64
 import gzip
@@ -13,13 +13,13 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from mcnet.files import replacing
 from mcnet.imaging import Volume
-from mcnet.imaging.alignment import Turn, turn_towards
+from mcnet.imaging.alignment import Reorientation, reorientation_towards
 from mcnet.imaging.exports import class_colour, mesh
 from mcnet.imaging.resampling import resample
+from mcnet.storage.files import replacing
 
-DOUBT_COLOUR = (255, 80, 20)
+UNCERTAINTY_COLOUR = (255, 80, 20)
 _VIEWER_SIDE = 128
 _TRIANGLES = 8000
 
@@ -29,7 +29,7 @@ class View:
     grey: np.ndarray
     masks: list[np.ndarray]
     """Class indices."""
-    doubt: np.ndarray | None
+    uncertainty: np.ndarray | None
     spacing: np.ndarray
     oriented: bool
 
@@ -38,23 +38,23 @@ class View:
         cls,
         scan: Volume,
         masks: Sequence[Volume],
-        doubt: Volume | None = None,
+        uncertainty: Volume | None = None,
         values: Sequence[int] | None = None,
         cropped: bool = True,
     ) -> "View":
         """`values` are the classes' mask values, if not 1, 2, 3 and so on. The first mask is centred."""
         oriented = scan.grid.geometry == "world"
-        turn = turn_towards(scan.grid, np.eye(3)) if oriented else Turn()
-        spacing = turn.grid(scan.grid).spacing
-        box = _surroundings(turn.apply(masks[0].voxels), spacing) if cropped else (slice(None),) * 3
-        image = turn.apply(scan.channels[0])[box].astype(np.float32)
+        reorientation = reorientation_towards(scan.grid, np.eye(3)) if oriented else Reorientation()
+        spacing = reorientation.grid(scan.grid).spacing
+        box = _surroundings(reorientation.apply(masks[0].voxels), spacing) if cropped else (slice(None),) * 3
+        image = reorientation.apply(scan.channels[0])[box].astype(np.float32)
         low, high = np.percentile(image[::2, ::2, ::2], [0.5, 99.5])
         if low < -500 and high < 4000:
             low, high = -200, 400  # CT: a soft-tissue window
         grey = (255 * ((image - low) / max(high - low, 1e-12)).clip(0, 1)).astype(np.uint8)
-        labels = [turn.apply(mask.voxels)[box] for mask in masks]
+        labels = [reorientation.apply(mask.voxels)[box] for mask in masks]
         labels = [(part if values is None else np.searchsorted([0, *values], part)).astype(np.uint8) for part in labels]
-        heat = None if doubt is None else (255 * turn.apply(doubt.voxels)[box]).astype(np.uint8)
+        heat = None if uncertainty is None else (255 * reorientation.apply(uncertainty.voxels)[box]).astype(np.uint8)
         return cls(grey, labels, heat, spacing, oriented)
 
     @property
@@ -69,7 +69,7 @@ class View:
         areas = np.count_nonzero(self.masks[0], tuple({0, 1, 2} - {axis}))
         return int(areas.argmax()) if areas.any() else len(areas) // 2
 
-    def tile(self, axis: int, side: int, mask: int | None = 0, doubt: bool = False) -> Image.Image:
+    def tile(self, axis: int, side: int, mask: int | None = 0, uncertainty: bool = False) -> Image.Image:
         """One plane in true proportions, as radiologists read it: the patient's right on the left."""
         size = np.delete(self.grey.shape * self.spacing, axis)
         width, height = np.maximum(np.round(size / size.max() * side), 1).astype(int).tolist()
@@ -79,9 +79,9 @@ class View:
             return np.asarray(values.resize((width, height), Image.Resampling.BILINEAR))
 
         pixels = np.repeat(plane(self.grey)[..., None], 3, 2)
-        if doubt and self.doubt is not None:
-            strength = np.sqrt(plane(self.doubt)[..., None] / 255)
-            pixels = 0.7 * pixels * (1 - strength) + strength * DOUBT_COLOUR
+        if uncertainty and self.uncertainty is not None:
+            strength = np.sqrt(plane(self.uncertainty)[..., None] / 255)
+            pixels = 0.7 * pixels * (1 - strength) + strength * UNCERTAINTY_COLOUR
         if mask is not None:
             for index in filter(None, np.unique(np.take(self.masks[mask], self.busiest(axis), axis))):
                 inside = plane(self.masks[mask] == index) >= 0.5
@@ -92,7 +92,11 @@ class View:
 
     def picture(self) -> str:
         """Three planes with the outline, then the same three with the uncertainty."""
-        tiles = [self.tile(axis, 190, None if doubt else 0, doubt) for doubt in (False, True) for axis in self.planes]
+        tiles = [
+            self.tile(axis, 190, None if uncertainty else 0, uncertainty)
+            for uncertainty in (False, True)
+            for axis in self.planes
+        ]
         buffer = io.BytesIO()
         _sheet([tiles]).save(buffer, "WEBP", quality=70)
         return "data:image/webp;base64," + base64.b64encode(buffer.getvalue()).decode()
@@ -121,9 +125,9 @@ class View:
 
     def packed(self) -> dict[str, Any]:
         """What the page's viewer needs."""
-        assert self.doubt is not None
+        assert self.uncertainty is not None
         steps = np.array([math.ceil(side / _VIEWER_SIDE) for side in self.grey.shape])
-        thinned = np.stack([self.grey & 0xFC, self.masks[0], self.doubt & 0xF8])[
+        thinned = np.stack([self.grey & 0xFC, self.masks[0], self.uncertainty & 0xF8])[
             :, :: steps[0], :: steps[1], :: steps[2]
         ]
         return {
@@ -163,5 +167,5 @@ def write_overlay(path: Path, scan: Volume, masks: Sequence[Volume], titles: Seq
             ImageDraw.Draw(tile).text(
                 (6, 4), f"{title}, {name.lower()}", font_size=14, stroke_width=2, stroke_fill="black"
             )
-    with replacing(path) as draft:
-        _sheet(rows).save(draft)
+    with replacing(path) as partial:
+        _sheet(rows).save(partial)

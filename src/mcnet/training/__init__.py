@@ -1,1 +1,1 @@
-"""One loop for every method: sampling, augmentation, precision, schedules, checkpoints and ranks."""
+"""One loop for every method: the step, optimisers, schedules, checkpoints and the run's folder."""

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from mcnet.errors import Refusal, note
-from mcnet.files import write_text
+from mcnet.storage.files import write_text
 from mcnet.training.checkpoint import Checkpoints
 from mcnet.training.trainer import Trainer
 
@@ -21,7 +21,8 @@ _LOG_LINES = 200
 _STEPS_IN_FLIGHT = 10
 """How far the host may run ahead of an accelerator before it looks at the losses."""
 
-Watcher = Callable[[float, dict[str, float]], None]
+Watcher = Callable[[float, str], None]
+"""Takes the share done, and the losses as text."""
 
 
 @contextmanager
@@ -80,9 +81,10 @@ def fit(trainer: Trainer, checkpoints: Checkpoints, log_path: Path, watch: Watch
             clocks = ranks.gather((time.monotonic() - began, bool(requests), position.seconds >= next_save))
             (position.seconds, _, due), stopping = clocks[0], any(asked for _, asked, _ in clocks)
             # A timed run ends before a stretch that would overshoot by more than half.
-            done = trainer.progress + ((trainer.progress - before) / 2 if trainer.recipe.minutes else 0) >= 1
+            done = trainer.progress + ((trainer.progress - before) / 2 if trainer.config.budget.minutes else 0) >= 1
             log.add(trainer, losses, done)
-            watch(1.0 if done else trainer.progress, losses)
+            shown = " ".join(f"{name} {value:.3f}" for name, value in losses.items() if name[0] != "_")
+            watch(1.0 if done else trainer.progress, shown)
             if due or stopping or done:
                 saving = time.monotonic()
                 with ranks.together():
@@ -99,8 +101,8 @@ def fit(trainer: Trainer, checkpoints: Checkpoints, log_path: Path, watch: Watch
 def advance(trainer: Trainer) -> dict[str, float]:
     """A stretch of steps, and its mean losses."""
     steps = 1 if trainer.ranks.device.type == "cpu" else _STEPS_IN_FLIGHT
-    if trainer.recipe.steps:
-        steps = min(steps, trainer.recipe.steps - trainer.position.step)
+    if trainer.config.budget.steps:
+        steps = min(steps, trainer.config.budget.steps - trainer.position.step)
     try:
         for _ in range(steps):
             trainer.step()

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from mcnet.methods import Optimiser
 from mcnet.networks.vnet import Head
-from mcnet.training.replay import Replay
+from mcnet.runtime.replay import Replay
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _ROUNDS = 5

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import get_total_norm
 
+from mcnet.config.groups import HardwareConfig
+from mcnet.config.run_config import RunConfig
 from mcnet.errors import note
-from mcnet.inference.devices import has_fast_bfloat16
-from mcnet.methods import Batch, Losses, Nets, Phase, Update
+from mcnet.methods import Batch, Losses, Nets, Optimiser, Phase, Update
+from mcnet.runtime.ranks import Ranks
+from mcnet.runtime.replay import Replay
 from mcnet.training.optimisers import make_optimiser
-from mcnet.training.ranks import Ranks
-from mcnet.training.recipe import Recipe
-from mcnet.training.replay import Replay
 from mcnet.training.schedule import rate_factor
 
 
@@ -24,17 +24,19 @@ def _trained(update: Update, nets: Nets) -> list[nn.Module]:
 class _Gradients:
     """An update's loss terms, and the gradient of their sum for each parameter."""
 
-    def __init__(self, update: Update, nets: Nets, recipe: Recipe, device: torch.device, replayable: bool) -> None:
+    def __init__(
+        self, update: Update, nets: Nets, hardware: HardwareConfig, device: torch.device, fast_path: bool
+    ) -> None:
         self._update, self._nets, self._device = update, nets, device
         self.parameters = [parameter for network in _trained(update, nets) for parameter in network.parameters()]
-        self._halved = has_fast_bfloat16(device) if recipe.precision == "auto" else recipe.precision == "bfloat16"
-        self._on_trial = bool(recipe.compile)
-        self._losses = torch.compile(update.losses, dynamic=False) if recipe.compile else update.losses
-        self.of = Replay(self._compute, device) if replayable and device.type == "cuda" else self._compute
+        self._mixed_precision = hardware.precision == "bfloat16"
+        self._on_trial = hardware.compile
+        self._losses = torch.compile(update.losses, dynamic=False) if hardware.compile else update.losses
+        self.of = Replay(self._compute, device) if fast_path and device.type == "cuda" else self._compute
 
     def _compute(self, batch: Batch) -> tuple[Losses, Sequence[Tensor | None]]:
         try:
-            with torch.autocast(self._device.type, torch.bfloat16, self._halved):
+            with torch.autocast(self._device.type, torch.bfloat16, self._mixed_precision):
                 terms = self._losses(self._nets, batch)
             total = torch.stack([term for name, term in terms.items() if name[0] != "_"]).sum()
             found = torch.autograd.grad(total, self.parameters, allow_unused=True)
@@ -46,38 +48,44 @@ class _Gradients:
             return self._compute(batch)
         self._on_trial = False
         # A fused optimiser takes each gradient in the layout of its parameter.
-        gradients = [
-            own if own is None or own.stride() == parameter.stride() else torch.empty_like(parameter).copy_(own)
-            for parameter, own in zip(self.parameters, found, strict=True)
-        ]
+        gradients = []
+        for parameter, gradient in zip(self.parameters, found, strict=True):
+            if gradient is not None and gradient.stride() != parameter.stride():
+                gradient = torch.empty_like(parameter).copy_(gradient)
+            gradients.append(gradient)
         return {name: term.detach() for name, term in terms.items()}, gradients
 
 
 class Stepper:
-    def __init__(self, phase: Phase, nets: Nets, recipe: Recipe, ranks: Ranks, replayable: bool) -> None:
-        self.phase, self.nets, self.recipe, self.ranks = phase, nets, recipe, ranks
-        if recipe.compile:
+    """One phase's optimisers, and its step. With `fast_path`, each update is replayed as a graph on CUDA."""
+
+    def __init__(self, phase: Phase, nets: Nets, config: RunConfig, ranks: Ranks, fast_path: bool) -> None:
+        self.phase, self.nets, self.ranks = phase, nets, ranks
+        self._schedule = usual = config.optimiser
+        if config.hardware.compile:
             torch.compiler.reset()
-        self.optimisers = [
-            make_optimiser(update.optimiser or recipe.optimiser_settings(), _trained(update, nets))
-            for update in phase.updates
-        ]
-        self._passes = [_Gradients(update, nets, recipe, ranks.device, replayable) for update in phase.updates]
+        recipes = Optimiser(usual.optimiser, usual.learning_rate, usual.momentum, weight_decay=usual.weight_decay)
+        self.optimisers, self._passes = [], []
+        for update in phase.updates:
+            self.optimisers.append(make_optimiser(update.optimiser or recipes, _trained(update, nets)))
+            self._passes.append(_Gradients(update, nets, config.hardware, ranks.device, fast_path))
 
     def step(self, batch: Batch, progress: float) -> tuple[Losses, Tensor]:
         """The terms, and 1 if an update was skipped because its gradient was not finite, else 0."""
-        rate = self.recipe.learning_rate * (1 if self.phase.constant_rate else rate_factor(self.recipe, progress))
+        rate = self._schedule.learning_rate
+        if not self.phase.constant_rate:
+            rate *= rate_factor(self._schedule, progress)
         logged: Losses = {}
         skipped = []
-        for update, own, optimiser in zip(self.phase.updates, self._passes, self.optimisers, strict=True):
+        for update, backward, optimiser in zip(self.phase.updates, self._passes, self.optimisers, strict=True):
             for name, network in self.nets.named_children():
                 if network.training == (name in update.evaluates):
                     network.train(name not in update.evaluates)
             if update.optimiser is None:
                 optimiser.param_groups[0]["lr"] = rate
-            terms, found = own.of(batch)
+            terms, found = backward.of(batch)
             logged |= {name: term.clone() for name, term in terms.items()}
-            for parameter, gradient in zip(own.parameters, found, strict=True):
+            for parameter, gradient in zip(backward.parameters, found, strict=True):
                 parameter.grad = gradient
             gradients = [gradient for gradient in found if gradient is not None]
             self.ranks.average(gradients)
@@ -90,5 +98,5 @@ class Stepper:
         return [optimiser.state_dict() for optimiser in self.optimisers]
 
     def load_state_dict(self, state: list[dict[str, Any]]) -> None:
-        for optimiser, own in zip(self.optimisers, state, strict=True):
-            optimiser.load_state_dict(own)
+        for optimiser, saved in zip(self.optimisers, state, strict=True):
+            optimiser.load_state_dict(saved)

@@ -1,6 +1,7 @@
 """The state of a training run, and how it advances by one step. It knows no method by name."""
 
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -8,22 +9,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mcnet.cohort import Plan
-from mcnet.errors import Refusal
-from mcnet.methods import METHODS, Losses, Method, Setup, follow, frozen_copy
-from mcnet.networks import NetworkSpec, VNet
-from mcnet.training.loader import Loader
-from mcnet.training.ranks import Ranks
-from mcnet.training.recipe import Recipe
+from mcnet.config.run_config import RunConfig
+from mcnet.data.loader import Loader
+from mcnet.data.store import Store
+from mcnet.errors import Refusal, unknown
+from mcnet.methods import Losses, Method, Setup, follow, frozen_copy
+from mcnet.networks import VNet
+from mcnet.runtime.ranks import Ranks
 from mcnet.training.schedule import clock_values
 from mcnet.training.stepper import Stepper
-from mcnet.training.store import Store
 
 _MOST_BAD_STEPS = 5
 
 
 @dataclass
 class Position:
+    """How far a run has come."""
+
     step: int = 0
     phase: int = -1
     phase_start: int = 0
@@ -34,68 +36,89 @@ class Position:
 
 
 class Trainer:
-    def __init__(
-        self, method: Method, recipe: Recipe, plan: Plan, spec: NetworkSpec, store: Store, seed: int, ranks: Ranks
-    ) -> None:
-        self.method, self.recipe, self.seed, self.ranks = method, recipe, seed, ranks
-        torch.default_generator.manual_seed(seed)
-        self.nets = method.build(Setup(spec, plan.patch, store.masks))
+    """A run's networks, optimisers, loader and position.
+
+    Args:
+        method: What is learned from a batch.
+        config: All the rest.
+        store: The prepared scans.
+        ranks: The processes that train together.
+    """
+
+    def __init__(self, method: Method, config: RunConfig, store: Store, ranks: Ranks) -> None:
+        self.method, self.config, self.ranks = method, config, ranks
+        torch.default_generator.manual_seed(config.seed)
+        self.nets = method.build(Setup(config.spec, config.plan.patch, store.whole_masks))
         self.nets.to(ranks.device)
         if ranks.device.type == "cuda":
             torch.backends.cudnn.benchmark = True  # Every batch has the same shape.
         for module in self.nets.modules():
             if isinstance(module, torch.nn.Conv3d | torch.nn.ConvTranspose3d):
                 module.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
-        self.average = frozen_copy(self.nets.student) if recipe.averaging else None
-        self.loader = Loader(store, plan, recipe, method, seed, ranks)
-        self.phases = method.phases(recipe.labelled_patches, recipe.unlabelled_patches)
+        self.ema = frozen_copy(self.nets.student) if config.optimiser.averaging else None
+        has_extras = type(method).scan_extras is not Method.scan_extras
+        self.loader = Loader(store, config, ranks, partial(method.scan_extras, self.nets) if has_extras else None)
+        self.phases = method.phases(config.budget.labelled_patches, config.budget.unlabelled_patches)
+        self._check_names()
         self.position = Position()
         self._stepper: Stepper | None = None
         self._pending: list[tuple[Losses, Tensor]] = []
         self._statistics = [buffer for name, buffer in self.nets.named_buffers() if ".running_" in name]
-        self._sound_statistics = [buffer.clone() for buffer in self._statistics]
+        self._valid_statistics = [buffer.clone() for buffer in self._statistics]
 
     def start_from(self, network: VNet) -> None:
         """Give the student and its teachers an earlier model's weights, in the layers that they share with it."""
         weights = network.state_dict()
-        for own in (*self.nets.children(), self.average):
-            frozen = isinstance(own, VNet) and not any(parameter.requires_grad for parameter in own.parameters())
-            if own is not None and (frozen or own is self.nets.student):
-                fitting = {
-                    name: weights[name]
-                    for name, value in own.state_dict().items()
-                    if name in weights and weights[name].shape == value.shape
-                }
-                own.load_state_dict(fitting, strict=False)
+        for target in (*self.nets.children(), self.ema):
+            if not isinstance(target, VNet):
+                continue
+            is_trained = any(parameter.requires_grad for parameter in target.parameters())
+            if target is self.nets.student or not is_trained:
+                shapes = {name: value.shape for name, value in target.state_dict().items()}
+                fitting = {name: value for name, value in weights.items() if shapes.get(name) == value.shape}
+                target.load_state_dict(fitting, strict=False)
+
+    def _check_names(self) -> None:
+        known = dict(self.nets.named_children())
+        for phase in self.phases:
+            names = [phase.teacher] if phase.teacher else []
+            for update in phase.updates:
+                names += [*update.trains, *update.evaluates]
+            for name in names:
+                if name not in known:
+                    raise unknown(f"network in the phases of {self.method.name}", name, known)
 
     @property
     def network(self) -> VNet:
         """What becomes the model."""
-        return self.nets.student if self.average is None else self.average
+        return self.nets.student if self.ema is None else self.ema
 
     @property
     def progress(self) -> float:
-        if self.recipe.steps:
-            return self.position.step / self.recipe.steps
-        assert self.recipe.minutes
-        return self.position.seconds / (60 * self.recipe.minutes)
+        """The share of the budget that is spent."""
+        budget = self.config.budget
+        if budget.steps:
+            return self.position.step / budget.steps
+        return self.position.seconds / (60 * budget.minutes)
 
     def step(self) -> None:
-        """Nothing in here waits for the device, but for the rare scouting of a whole scan."""
-        position = self.position
+        """Nothing in here waits for the device, but for the rare segmenting of a whole scan."""
+        position, schedule = self.position, self.config.optimiser
         progress, next_progress = self._enter_phase()
         assert self._stepper is not None
         self._reseed()
+        if self.method.extras_every and position.step % self.method.extras_every == 0:
+            self.loader.extras.forget()
         counts = self._stepper.phase.patches
-        batch = self.loader.batch(self.nets, position.step, counts, clock_values(self.recipe, progress, next_progress))
+        batch = self.loader.batch(position.step, counts, clock_values(schedule, progress, next_progress))
         self._pending.append(self._stepper.step(batch, progress))
         with torch.no_grad():
             self.ranks.average(self._statistics)
             self.method.after_step(self.nets, position.step - position.phase_start)
-        if self.average is not None:
-            follow(self.average, self.nets.student, min(self.recipe.averaging, position.step / (position.step + 9)))
+        if self.ema is not None:
+            follow(self.ema, self.nets.student, min(schedule.averaging, position.step / (position.step + 9)))
         if counts[1]:
-            self.loader.scout(self.nets, position.step)
+            self.loader.search_foreground(self.nets.student, position.step)
         position.step += 1
 
     def settle(self) -> dict[str, float]:
@@ -104,28 +127,28 @@ class Trainer:
         skipped = torch.stack([flag for _, flag in pending]).tolist()
         for flag in skipped:
             self.position.bad_steps = self.position.bad_steps + 1 if flag else 0
-        if self.position.bad_steps >= min(_MOST_BAD_STEPS, self.recipe.steps or _MOST_BAD_STEPS):
+        if self.position.bad_steps >= min(_MOST_BAD_STEPS, self.config.budget.steps or _MOST_BAD_STEPS):
             raise Refusal(
                 f"Training diverged: the loss was not finite for {self.position.bad_steps} steps up to step "
                 f"{self.position.step}. The last good checkpoint is kept. Start again with a lower --learning-rate "
                 "or --precision float32."
             )
-        self._keep_statistics(sound=not any(skipped))
+        self._keep_statistics(valid=not any(skipped))
         good = [terms for (terms, _), flag in zip(pending, skipped, strict=True) if not flag]
         names = dict.fromkeys(name for terms in good for name in terms)
         return {name: float(torch.stack([terms[name] for terms in good if name in terms]).mean()) for name in names}
 
-    def _keep_statistics(self, sound: bool) -> None:
+    def _keep_statistics(self, valid: bool) -> None:
         """A skipped step spares the weights, but its forward pass has already spoilt batch norm's statistics."""
         if not self._statistics:
             return
-        if sound:
-            torch._foreach_copy_(self._sound_statistics, self._statistics)
+        if valid:
+            torch._foreach_copy_(self._valid_statistics, self._statistics)
         else:
-            torch._foreach_copy_(self._statistics, self._sound_statistics)
-        if self.average is not None:
+            torch._foreach_copy_(self._statistics, self._valid_statistics)
+        if self.ema is not None:
             # They trail the weights by some ten steps already, which makes them an average too.
-            torch._foreach_copy_(list(self.average.buffers()), list(self.nets.student.buffers()))
+            torch._foreach_copy_(list(self.ema.buffers()), list(self.nets.student.buffers()))
 
     def _enter_phase(self) -> tuple[float, float]:
         """Start the next phase if its time has come; return the phase's progress at this step and at the next."""
@@ -140,19 +163,18 @@ class Trainer:
             self._stepper = self._take_up_phase()
         length = edges[index + 1] - edges[index]
         progress = min(max(self.progress - edges[index], 0) / length, 1)
-        return progress, progress + (1 / self.recipe.steps / length if self.recipe.steps else 0)
+        return progress, progress + (1 / self.config.budget.steps / length if self.config.budget.steps else 0)
 
     def _take_up_phase(self) -> Stepper:
         phase = self.phases[self.position.phase]
-        teacher = getattr(self.nets, phase.drafted_by) if phase.drafted_by else None
-        self.loader.draft_with(teacher, self.position.phase_start)
-        # A user's own method may keep state in Python, which a recording of its kernels would silently freeze.
-        replayable = type(self.method) in METHODS.values()
-        return Stepper(phase, self.nets, self.recipe, self.ranks, replayable)
+        self.loader.set_teacher(getattr(self.nets, phase.teacher) if phase.teacher else None, self.position.phase_start)
+        # Not inherited: a subclass may keep state in Python, which a recording of its kernels would silently freeze.
+        fast_path = vars(type(self.method)).get("fast_path", False)
+        return Stepper(phase, self.nets, self.config, self.ranks, fast_path)
 
     def _reseed(self) -> None:
         """Each step's random draws follow from its number, so a resumed run needs no saved generator."""
-        seed = int(np.random.SeedSequence([self.seed, self.ranks.rank, self.position.step]).generate_state(1)[0])
+        seed = int(np.random.SeedSequence([self.config.seed, self.ranks.rank, self.position.step]).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
         if self.ranks.device.type != "cpu":
             torch.get_device_module(self.ranks.device).manual_seed(seed)
@@ -162,7 +184,7 @@ class Trainer:
         return {
             "position": asdict(self.position),
             "nets": self.nets.state_dict(),
-            "average": None if self.average is None else self.average.state_dict(),
+            "average": None if self.ema is None else self.ema.state_dict(),
             "optimisers": self._stepper.state_dict(),
             "loader": self.loader.state_dict(),
         }
@@ -170,9 +192,9 @@ class Trainer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.position = Position(**state["position"])
         self.nets.load_state_dict(state["nets"])
-        if self.average is not None:
-            self.average.load_state_dict(state["average"])
+        if self.ema is not None:
+            self.ema.load_state_dict(state["average"])
         self._stepper = self._take_up_phase()
         self._stepper.load_state_dict(state["optimisers"])
         self.loader.load_state_dict(state["loader"])
-        self._keep_statistics(sound=True)
+        self._keep_statistics(valid=True)

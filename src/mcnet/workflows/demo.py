@@ -3,17 +3,19 @@
 from pathlib import Path
 
 from mcnet.cohort.phantoms import write_phantoms
-from mcnet.files import AnyPath
 from mcnet.imaging import read_volume
+from mcnet.metrics import Evaluation
 from mcnet.report.views import write_overlay
-from mcnet.workflows.evaluate import Evaluation, evaluate
-from mcnet.workflows.folders import require_empty
+from mcnet.runtime.progress import say
+from mcnet.storage.files import AnyPath
+from mcnet.storage.folders import require_empty
+from mcnet.workflows.evaluate import evaluate
 from mcnet.workflows.predict import predict
-from mcnet.workflows.progress import say
 from mcnet.workflows.train import train
 
 
 def demo(output: AnyPath, minutes: float = 1.0, device: str | None = None) -> Evaluation:
+    """Make a small cohort in a new folder, train on it for `minutes`, and score the held-out phantoms."""
     folder = Path(output)
     require_empty(folder)
     say("Making synthetic phantoms. They are not patients, and their scores say nothing about real scans.")

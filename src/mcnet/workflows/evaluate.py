@@ -1,187 +1,104 @@
 """mcnet evaluate: score any tool's masks against true ones."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from mcnet import errors
-from mcnet.cohort import Case, Classes, Findings
+from mcnet.cohort import Findings
 from mcnet.cohort.cases import plain_name
-from mcnet.cohort.layouts import chosen, find_cases
-from mcnet.cohort.pairing import by_name, pair_masks, volumes_in
+from mcnet.cohort.mask_pairs import find_mask_pairs
+from mcnet.cohort.naming import check_structure_names
+from mcnet.config.settings import NonNegative, ReadingSettings
 from mcnet.errors import Refusal, listing, note
-from mcnet.files import AnyPath, read_json, rebuilt, visible
-from mcnet.imaging import Grid, Mask, ReadOptions, read_mask
-from mcnet.imaging.masks import own_grid
-from mcnet.imaging.reading import stem
-from mcnet.metrics import SCORE_NAMES, Scores, score
-from mcnet.workflows.folders import PREDICTION, take
-from mcnet.workflows.progress import tracked
+from mcnet.imaging import Mask, ReadOptions
+from mcnet.metrics import Evaluation, Scores, score
+from mcnet.runtime.progress import tracked
+from mcnet.validation import checked
+from mcnet.workflows import CaseList
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    cases: dict[str, dict[str, Scores]]
-    """By case, then by class name."""
-    unit: str
-    tolerance: float = 1.0
-
-    @property
-    def classes(self) -> dict[str, dict[str, float | None]]:
-        """Each class's means over the cases in which either mask has it."""
-        names = next(iter(self.cases.values()))
-        return {name: _means([asdict(scores[name]) for scores in self.cases.values()]) for name in names}
-
-    @property
-    def mean(self) -> dict[str, float | None]:
-        """Over the classes."""
-        return _means(list(self.classes.values()))
-
-    @property
-    def counts(self) -> dict[str, int]:
-        found = Counter(scores.status for case in self.cases.values() for scores in case.values())
-        return {status: found[status] for status in ("scored", "missed", "spurious", "absent")}
-
-    def case_dice(self) -> dict[str, float]:
-        """Each case's mean over its classes."""
-        means = {name: _means([asdict(one) for one in scores.values()])["dice"] for name, scores in self.cases.items()}
-        return {name: dice for name, dice in means.items() if dice is not None}
-
-    def as_json(self) -> dict[str, Any]:
-        return {"mean": self.mean, "classes": self.classes, "counts": self.counts, **asdict(self)}
-
-
-def _means(rows: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:
-    columns = {name: [row[name] for row in rows if row[name] is not None] for name in SCORE_NAMES}
-    return {name: float(np.mean(values)) if values else None for name, values in columns.items()}
-
-
-def score_classes(
-    predicted: np.ndarray, truth: np.ndarray, grid: Grid, values: Iterable[int], tolerance: float = 1.0
-) -> dict[int, Scores]:
-    return {value: score(predicted == value, truth == value, grid.spacing.tolist(), tolerance) for value in values}
-
-
+@checked()
 def evaluate(
-    predictions: AnyPath,
-    truth: AnyPath,
+    predictions: Any,
+    truth: Any,
     *,
-    cases: AnyPath | Sequence[str] | None = None,
-    tolerance: float = 1.0,
-    **options: Any,
+    cases: CaseList | None = None,
+    tolerance: NonNegative = 1.0,
+    **reading: Unpack[ReadingSettings],
 ) -> Evaluation:
-    """`truth` is a mask, a folder of masks or a data set. `options` are the fields of `ReadOptions`."""
-    reading, folder = take(ReadOptions, options, last=True), Path(predictions)
-    wanted, declared, channels = _true_cases(Path(truth), cases)
-    predicted = _predicted_files(folder, wanted, Path(truth).is_file() and len(wanted) == 1)
-    known = declared or _model_classes(folder)
-    names, scored, units = known.by_value if known else {}, {}, set()
-    used: tuple[set[int], set[int]] = (set(), set())
-    for case in tracked(wanted, "Scoring"):
-        grid = _grid(case, predicted[case.name], channels, reading)
-        paths = (case.mask or case.images[0], predicted[case.name])
-        masks = [read_mask(path, grid, reading) for path in paths]
-        if not known and paths[0].is_dir() and len(masks[0].names) > 1 and not masks[1].names:
-            raise Refusal(f"{paths[0]}: its structures have no values to match by. Give them some in dataset.json.")
-        true, guess = (_by_value(path, mask, names) for path, mask in zip(paths, masks, strict=True))
-        present = [set(np.unique(values[values > 0]).tolist()) for values in (true, guess)]
-        for seen, found in zip(used, present, strict=True):
-            seen |= found
-        scored[case.name] = score_classes(guess, true, grid, present[0] | present[1], tolerance)
+    """Score masks against true ones, for each case and class.
+
+    A mask in memory is a `Segmentation`, a `Volume`, a nibabel image or an array.
+
+    Args:
+        predictions: The folder that `predict` wrote, a folder of any tool's masks, one mask, or a dict of masks by
+            case name.
+        truth: A data set (its test split, if it has one), a folder of true masks, one mask, or a dict of them.
+        cases: The names of the cases to score, or a file with one on each line.
+        tolerance: Of the surface Dice, in the unit of the distances.
+        **reading: The reading settings.
+    """
+    options = ReadOptions(**reading)
+    found = find_mask_pairs(predictions, truth, cases)
+    known = found.declared or found.models_classes
+    names = known.by_value if known else {}
+    scored: dict[str, dict[int, Scores]] = {}
+    true_values: set[int] = set()
+    predicted_values: set[int] = set()
+    units: set[str] = set()
+    structures: set[str] = set()
+    for pair in tracked(found.pairs, "Scoring"):
+        true_mask, predicted_mask, grid = found.read(pair, options)
+        if not known and true_mask.has_no_values and len(true_mask.names) > 1 and not predicted_mask.names:
+            raise Refusal(f"{pair.true}: its structures have no values to match by. Give them some in dataset.json.")
+        true = _by_value(pair.true, true_mask, names)
+        predicted = _by_value(pair.predicted, predicted_mask, names)
+        in_true, in_predicted = _values_in(true), _values_in(predicted)
+        scored[pair.name] = {
+            value: score(predicted == value, true == value, grid.spacing.tolist(), tolerance)
+            for value in in_true | in_predicted
+        }
+        true_values |= in_true
+        predicted_values |= in_predicted
         units.add("mm" if grid.measured else "voxel")
+        structures.update(true_mask.stated_names, predicted_mask.stated_names)
+
+    findings = Findings()
+    check_structure_names(structures, options, findings)
+    findings.refuse_problems()
     if len(units) > 1:
-        raise Refusal(f"{truth}: some masks have geometry and some have none, so their units differ. Give --spacing.")
-    if all(used) and not used[0] & used[1] and not (declared and used[1] <= set(declared.values)):
+        raise Refusal("Some true masks have geometry and some have none, so their units differ. Give --spacing.")
+    are_declared = found.declared and predicted_values <= set(found.declared.values)
+    if true_values and predicted_values and not true_values & predicted_values and not are_declared:
         raise Refusal(
-            f"{folder}: its masks use the value(s) {listing(sorted(used[1]))}, and the true ones "
-            f"{listing(sorted(used[0]))}. Relate them with --label-map, such as {max(used[0])}={min(used[1])}."
+            f"The predicted masks use the value(s) {listing(sorted(predicted_values))}, and the true ones "
+            f"{listing(sorted(true_values))}. Relate them with --label-map, such as "
+            f"{max(true_values)}={min(predicted_values)}."
         )
-    names = {value: names.get(value, f"label {value}") for value in sorted({*names, *used[0], *used[1]} or {1})}
-    table = {
-        case: {name: found.get(value, Scores("absent")) for value, name in names.items()}
-        for case, found in scored.items()
-    }
+    values = sorted({*names, *true_values, *predicted_values} or {1})
+    table = {}
+    for case, scores in scored.items():
+        table[case] = {names.get(value, f"label {value}"): scores.get(value, Scores("absent")) for value in values}
     return Evaluation(table, units.pop(), tolerance)
 
 
-def _model_classes(predictions: Path) -> Classes | None:
-    """Where the masks are mcnet's own."""
-    for path in (predictions / PREDICTION, predictions.parent / PREDICTION):
-        if path.is_file():
-            with errors.reading(path, "the record of a prediction"):
-                return rebuilt(Classes, read_json(path)["classes"])
-    return None
+def _values_in(mask: np.ndarray) -> set[int]:
+    return set(np.unique(mask[mask > 0]).tolist())
 
 
-def _true_cases(truth: Path, wanted: AnyPath | Sequence[str] | None) -> tuple[list[Case], Classes | None, int]:
-    """A data set's cases with masks; or, where there are none, each volume found is itself a true mask."""
-    findings = Findings()
-    found, declared = find_cases(truth, findings)
-    outlined = [case for case in found if case.mask]
-    if not outlined:
-        if truth.suffix.lower() == ".csv" or any(
-            path.name.lower() in ("images", "imagestr") for path in visible(truth)
-        ):
-            raise Refusal(f"{truth}: is a data set without masks. Give the folder of the true masks.")
-        findings = Findings()
-        files = {stem(truth): truth} if truth.is_file() else by_name(volumes_in(truth), findings)
-        outlined = [Case(name, (path,)) for name, path in files.items()]
-    findings.refuse_problems()
-    channels = len(declared.channels) or len(outlined[0].images)
-    if wanted is not None:
-        return chosen(outlined, wanted), declared.classes, channels
-    if any(case.held_out for case in found) and not any(case.held_out for case in outlined):
-        raise Refusal(f"{truth}: its test scans have no masks. To score other cases, list them with --cases.")
-    return [case for case in outlined if case.held_out] or outlined, declared.classes, channels
-
-
-def _predicted_files(folder: Path, wanted: list[Case], single: bool) -> dict[str, Path]:
-    if not folder.exists():
-        raise Refusal(f"{folder}: no such file or folder. Check the path.")
-    if folder.is_file() and single:
-        return {wanted[0].name: folder}
-    findings = Findings()
-    files = by_name(
-        [folder] if folder.is_file() else volumes_in(folder / "masks" if (folder / "masks").is_dir() else folder),
-        findings,
-    )
-    findings.refuse_problems()
-    names = [case.name for case in wanted]
-    paired = pair_masks(names, files, findings)
-    if not paired:
-        # The true masks may be the ones with a suffix such as _gt.
-        reverse = pair_masks(files, {name: Path(name) for name in names}, findings)
-        paired = {str(name): files[predicted] for predicted, name in reverse.items()}
-    if missing := [name for name in names if name not in paired]:
-        raise Refusal(f"{folder}: has no mask for {listing(missing)}. Predict those, or choose others with --cases.")
-    if unused := len(files) - len(paired):
-        note(f"{unused} predicted mask(s) are not among the cases scored.")
-    return paired
-
-
-def _grid(case: Case, predicted: Path, channels: int, reading: ReadOptions) -> Grid:
-    if case.mask:
-        return case.read(channels, reading).grid
-    grid = own_grid(case.images[0]) or own_grid(predicted)
-    if grid is None:
-        raise Refusal(f"{case.images[0]}: can only be placed by its scan. Give the whole data set as --truth.")
-    return grid if grid.measured else Grid.plain(grid.shape, reading.spacing)
-
-
-def _by_value(path: Path, mask: Mask, names: dict[int, str]) -> np.ndarray:
+def _by_value(source: object, mask: Mask, names: dict[int, str]) -> np.ndarray:
     """Named structures take the value that their name has so far; `names` learns the new ones."""
     if not mask.names:
         return mask.values
     table = np.zeros(max(mask.names) + 1, np.uint16)
     for value, name in mask.names.items():
-        same = [known for known, text in names.items() if plain_name(text) == plain_name(name)]
-        if not same and names.get(value, f"label {value}") != f"label {value}":
-            same = [max(names) + 1]
-            note(f"{path}: {name!r} is none of {listing(names.values())}, and is scored as a class of its own.")
-        table[value] = same[0] if same else value
-        names[int(table[value])] = names[same[0]] if same and same[0] in names else name
+        by_name = {plain_name(text): known for known, text in names.items()}
+        if plain_name(name) in by_name:
+            table[value] = by_name[plain_name(name)]
+            continue
+        table[value] = value
+        if names.get(value, f"label {value}") != f"label {value}":
+            table[value] = max(names) + 1
+            note(f"{source}: {name!r} is none of {listing(names.values())}, and is scored as a class of its own.")
+        names[int(table[value])] = name
     return table[mask.values]

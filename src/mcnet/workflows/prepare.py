@@ -9,10 +9,10 @@ from typing import Literal
 import numpy as np
 
 from mcnet.cohort import benchmarks
-from mcnet.errors import Refusal, listing, note
-from mcnet.files import AnyPath, write_text
-from mcnet.workflows.folders import require_empty
-from mcnet.workflows.progress import tracked
+from mcnet.errors import Refusal, listing, note, recording_failure
+from mcnet.runtime.progress import tracked
+from mcnet.storage.files import AnyPath, write_text
+from mcnet.storage.folders import require_empty
 
 Source = tuple[str, Callable[[], tuple[np.ndarray, np.ndarray]]]
 """The file to write, and how to get its image and mask."""
@@ -29,13 +29,11 @@ def prepare(benchmark: Literal["la", "pancreas"], raw: AnyPath, output: AnyPath)
     folder = Path(output)
     require_empty(folder)
     sources, training, test = {"la": _la, "pancreas": _pancreas}[benchmark](Path(raw))
-    failures = {}
+    failures: dict[str, str] = {}
     for name in tracked([name for name in training + test if name in sources], "Preparing"):
         target, make = sources[name]
-        try:
+        with recording_failure(failures, name):
             benchmarks.write_hdf5(folder / target, *make())
-        except Refusal as refusal:
-            failures[name] = str(refusal)
     if missing := [name for name in training + test if name not in sources]:
         note(f"The published split also has {listing(missing, 4)}; without them, scores are not comparable with it.")
     training, test = (

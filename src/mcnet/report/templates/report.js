@@ -35,10 +35,10 @@ function addSlices(viewer, { shape, spacing }, voxels, [axis, name, start]) {
   function draw() {
     const at = (x, y) => slider.value * strides[axis] + (width - 1 - x) * strides[across] + (height - 1 - y) * strides[down];
     const label = (x, y) => x < 0 || y < 0 || x >= width || y >= height ? 0 : voxels[count + at(x, y)];
-    const pixels = new ImageData(width, height), edges = [], heated = shown("doubt");
+    const pixels = new ImageData(width, height), edges = [], heated = shown("uncertainty");
     for (let y = 0; y < height; y++) for (let x = 0; x < width; x++) {
       const heat = heated ? Math.sqrt(voxels[2 * count + at(x, y)] / 255) : 0, own = label(x, y);
-      pixels.data.set([...DOUBT.map(part => voxels[at(x, y)] * (1 - heat) + part * heat), 255], 4 * (y * width + x));
+      pixels.data.set([...UNCERTAINTY.map(part => voxels[at(x, y)] * (1 - heat) + part * heat), 255], 4 * (y * width + x));
       if (!own) continue;
       const [x0, y0] = [left + x * stepX, top + y * stepY];
       if (label(x - 1, y) !== own) edges.push([own, x0, y0, 2, stepY]);
@@ -50,7 +50,7 @@ function addSlices(viewer, { shape, spacing }, voxels, [axis, name, start]) {
     context.clearRect(0, 0, SIDE, SIDE);
     context.drawImage(plane, left, top, width * stepX, height * stepY);
     for (const [index, ...box] of shown("outline") ? edges : []) {
-      context.fillStyle = `rgb(${COLOURS[index - 1] ?? DOUBT})`;
+      context.fillStyle = `rgb(${COLOURS[index - 1] ?? UNCERTAINTY})`;
       context.fillRect(...box);
     }
     caption.textContent = `${name}, ${Number(slider.value) + 1} of ${shape[axis]}`;
@@ -83,7 +83,7 @@ function addSurface(viewer, { meshes }) {
   function draw() {
     const triangles = meshes.flatMap(([index, vertices, faces]) => {
       const placed = vertices.map(onScreen);
-      return faces.map(face => [COLOURS[index - 1] ?? DOUBT, ...face.map(corner => placed[corner])]);
+      return faces.map(face => [COLOURS[index - 1] ?? UNCERTAINTY, ...face.map(corner => placed[corner])]);
     });
     const depth = ([, a, b, c]) => a[2] + b[2] + c[2];
     context.clearRect(0, 0, SIDE, SIDE);
@@ -108,8 +108,9 @@ function addSurface(viewer, { meshes }) {
   draw();
 }
 
-async function startViewer(viewer) {
-  const data = JSON.parse(viewer.querySelector("script").textContent);
+async function startViewer(viewer, data) {
+  viewer.hidden = false;
+  viewer.previousElementSibling.hidden = true;
   const packed = new Blob([Uint8Array.from(atob(data.voxels), letter => letter.charCodeAt(0))]);
   const voxels = new Uint8Array(await new Response(packed.stream().pipeThrough(new DecompressionStream("gzip"))).arrayBuffer());
   for (const plane of data.planes) addSlices(viewer, data, voxels, plane);
@@ -117,4 +118,10 @@ async function startViewer(viewer) {
 }
 
 document.querySelectorAll("#cases").forEach(makeSortable);
-document.querySelectorAll(".viewer").forEach(startViewer);
+
+// Each file in the viewer folder calls this.
+function showViewer(key, data) {
+  for (const viewer of document.querySelectorAll(".viewer[hidden]")) {
+    if (viewer.dataset.key === key) startViewer(viewer, data);
+  }
+}

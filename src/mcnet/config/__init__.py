@@ -1,0 +1,1 @@
+"""Settings, presets, and resolving them once. Nothing here imports torch."""

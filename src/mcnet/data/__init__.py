@@ -1,0 +1,1 @@
+"""The store, the sampler, augmentation and pseudo labels: out comes a `Batch`."""

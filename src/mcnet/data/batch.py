@@ -1,0 +1,45 @@
+"""What the loader hands a method at each step."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Clock(NamedTuple):
+    """Where the phase stands. Scalar tensors, so that a compiled step is not compiled again as they change."""
+
+    progress: Tensor
+    """From 0 to 1."""
+    ramp: Tensor
+    """The Gaussian warm-up, in stairs: r(t)."""
+    next_ramp: Tensor
+    """r(t + 1)."""
+    smooth_ramp: Tensor
+    """The same warm-up without stairs, over the whole phase."""
+
+
+class Batch(NamedTuple):
+    """Patches as (patch, channel, x, y, z). Those of labelled scans come first, in every phase."""
+
+    images: Tensor
+    """Normalised and augmented."""
+    targets: Tensor
+    """The user's masks, one-hot, for the labelled patches only."""
+    valid: Tensor
+    """One channel: each voxel's weight in a loss, which is 0 in padding."""
+    extras: Tensor
+    """The channels of `Method.scan_extras`, cut and warped like the images."""
+    clock: Clock
+    """The phase's progress and ramps."""
+    pseudo_labels: Tensor
+    """The masks of the phase's teacher, one-hot, for the unlabelled patches; no patches in a phase without one."""
+
+    @property
+    def labelled(self) -> slice:
+        """The patches that have `targets`."""
+        return slice(0, len(self.targets))
+
+    @property
+    def unlabelled(self) -> slice:
+        """The patches of scans without a mask."""
+        return slice(len(self.targets), None)

@@ -1,0 +1,176 @@
+"""From a step's number to its batch."""
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mcnet.config.run_config import RunConfig
+from mcnet.data.batch import Batch, Clock
+from mcnet.data.cutting import Cutter, source_box
+from mcnet.data.intensity import vary_intensity, vary_texture
+from mcnet.data.pseudo_labels import PseudoLabels, segment, whole_scan_cost
+from mcnet.data.sampler import Placement, Sampler
+from mcnet.data.store import Box, ScanMaps, Store, sample_points
+from mcnet.networks import VNet
+from mcnet.runtime.devices import own_random_state, upload
+from mcnet.runtime.ranks import Ranks
+
+_FOREGROUND_SEARCH_COST = 0.05
+"""The share of the time that may go into finding the foreground of unlabelled scans."""
+_CT_INTENSITY = 0.3
+"""Hounsfield values carry meaning, so they are varied less."""
+
+Reads = list[tuple[int, Box]]
+
+
+class Loader:
+    """Makes each step's batch on the device.
+
+    Args:
+        store: The prepared scans.
+        config: Decides sampling and augmentation.
+        ranks: Each rank draws its own patches.
+        extras: From a whole (channels, x, y, z) scan to further channels, if the method has any.
+
+    Attributes:
+        unlabelled_used: The unlabelled scans that a patch has come from.
+    """
+
+    def __init__(
+        self, store: Store, config: RunConfig, ranks: Ranks, extras: Callable[[Tensor], Tensor] | None = None
+    ) -> None:
+        self.store, self.config, self.ranks, self.device = store, config, ranks, ranks.device
+        self.sampler = Sampler(config.plan, config.augmentation, config.seed, store.shapes)
+        self.foreground = [sample_points(mask.numpy()) for mask in store.whole_masks()]
+        self.foreground += [[] for _ in store.unlabelled]
+        self.unlabelled_used: set[int] = set()
+        self.pseudo_labels: PseudoLabels | None = None
+        self._make_extras = extras
+        self.extras = ScanMaps(self._scan_extras, keep=store.resident)
+        strengths = [_CT_INTENSITY if channel.kind == "ct" else 1.0 for channel in config.plan.normalisation]
+        self._strength = upload(strengths, self.device)
+        self._reader = ThreadPoolExecutor(1)
+        self._ahead: tuple[Reads, Future[list[Tensor]]] | None = None
+
+    def close(self) -> None:
+        """End the thread that reads ahead."""
+        self._reader.shutdown()
+
+    def set_teacher(self, teacher: VNet | None, start: int) -> None:
+        """From step `start` on, unlabelled patches come with this network's pseudo labels."""
+        self.pseudo_labels = None
+        if teacher is not None:
+            self.pseudo_labels = PseudoLabels(self.store, self.config, teacher, self.device, start)
+
+    def batch(self, step: int, counts: tuple[int, int], clock: Sequence[float]) -> Batch:
+        """One step's patches.
+
+        Args:
+            step: Its number, from which every draw follows.
+            counts: Of labelled and of unlabelled patches.
+            clock: The fields of a `Clock`.
+        """
+        placements = self.placements(step, counts)
+        reads = self._reads(placements)
+        self.unlabelled_used.update(scan for scan, _ in reads[counts[0] :])
+        cutter = Cutter(placements, [box for _, box in reads], self.config.plan.patch, self.device)
+        images = cutter.cut(self._images(reads, step, counts))
+        # One is added to each class index, so that 0 can mean padding.
+        labels = cutter.cut([self._mask(scan, box) + 1 for scan, box in reads], nearest=True)
+        extras = images[:, :0]
+        if self._make_extras:
+            extras = cutter.cut([self.extras.block(scan, box) for scan, box in reads])
+
+        inside = (labels > 0).float()
+        classes = torch.arange(1, self.config.spec.classes + 1, device=self.device).view(-1, 1, 1, 1)
+        with_masks = len(labels) if self.pseudo_labels else counts[0]
+        one_hot = (labels[:with_masks].clamp(min=1) == classes).float()
+        return Batch(
+            images=self._varied(images, inside).contiguous(memory_format=torch.channels_last_3d),
+            targets=one_hot[: counts[0]],
+            valid=torch.ones_like(inside) if self.config.augmentation.crop == "paper" else inside,
+            extras=extras,
+            clock=Clock(*(value.clone() for value in upload(clock, self.device))),
+            pseudo_labels=one_hot[counts[0] :],
+        )
+
+    def placements(self, step: int, counts: tuple[int, int]) -> list[Placement]:
+        """Where one step's patches come from."""
+        turn = step * self.ranks.size + self.ranks.rank
+        placements = []
+        for scans, count in zip((self.store.labelled, self.store.unlabelled), counts, strict=True):
+            for number in range(turn * count, (turn + 1) * count):
+                scan = self.sampler.scan(scans, number)
+                foreground = self.foreground[scan]
+                if self.pseudo_labels and scan in self.store.unlabelled:
+                    scan = self.pseudo_labels.affordable(scan, step)
+                    foreground = self.pseudo_labels.foreground(scan)
+                placements.append(self.sampler.place(scan, foreground, scans, number))
+        return placements
+
+    def search_foreground(self, network: VNet, step: int) -> None:
+        """Now and then segment one unlabelled scan, so that foreground sampling can work there too."""
+        unlabelled = self.store.unlabelled
+        if self.pseudo_labels or not (self.config.plan.sparse and self.config.augmentation.foreground_share):
+            return
+        visit, wait = divmod(step + 1, math.ceil(whole_scan_cost(self.store, self.config) / _FOREGROUND_SEARCH_COST))
+        if not wait:
+            scan = unlabelled[visit % len(unlabelled)]
+            indices = segment(self.store.images.block(scan), self.config, network.folded(), self.device)[0]
+            self.foreground[scan] = sample_points(indices > 0)
+
+    def state_dict(self) -> dict[str, Any]:
+        """What cannot be derived from the step's number."""
+        first = self.store.unlabelled.start
+        return {
+            "foreground": [list(map(torch.from_numpy, classes)) for classes in self.foreground[first:]],
+            "unlabelled_used": sorted(scan - first for scan in self.unlabelled_used),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take up what `state_dict` returned."""
+        first = self.store.unlabelled.start
+        self.foreground[first:] = [[points.numpy() for points in classes] for classes in state["foreground"]]
+        self.unlabelled_used = {first + number for number in state["unlabelled_used"]}
+
+    def _reads(self, placements: list[Placement]) -> Reads:
+        patch = self.config.plan.patch
+        return [(one.scan, source_box(one, patch, self.store.shapes[one.scan])) for one in placements]
+
+    def _images(self, reads: Reads, step: int, counts: tuple[int, int]) -> list[Tensor]:
+        """Scans on disk are read one step ahead."""
+
+        def read(wanted: Reads) -> list[Tensor]:
+            return [self.store.images.block(scan, box) for scan, box in wanted]
+
+        blocks = self._ahead[1].result() if self._ahead and self._ahead[0] == reads else read(reads)
+        if not self.store.resident:
+            following = self._reads(self.placements(step + 1, counts))
+            self._ahead = following, self._reader.submit(read, following)
+        return blocks
+
+    def _mask(self, scan: int, box: Box) -> Tensor:
+        if scan in self.store.labelled:
+            return self.store.masks.block(scan, box)
+        if self.pseudo_labels:
+            return self.pseudo_labels.masks.block(scan, box)
+        return torch.zeros(1, *(side.stop - side.start for side in box), dtype=torch.uint8, device=self.device)
+
+    def _varied(self, images: Tensor, inside: Tensor) -> Tensor:
+        augmentation = self.config.augmentation
+        if augmentation.texture:
+            images = vary_texture(images, self._strength * augmentation.texture, self.config.plan.slice_axis) * inside
+        if augmentation.intensity:
+            images = vary_intensity(images, self._strength * augmentation.intensity) * inside
+        return images
+
+    @torch.no_grad()
+    def _scan_extras(self, scan: int) -> Tensor:
+        assert self._make_extras is not None
+        # Whenever this happens to be computed, the step's own random draws stay the same.
+        with own_random_state(self.device):
+            return self._make_extras(self.store.images.block(scan).to(self.device).float())

@@ -1,0 +1,1 @@
+"""Many runs: cells, folds, records, studies and tables."""

@@ -1,0 +1,1 @@
+"""Filling a prediction folder: each case's files, then the table and the report."""

@@ -1,0 +1,182 @@
+"""Each case's files in a prediction folder. A file that cannot be made costs that file alone."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from mcnet.cohort import Case, Findings, ScanCache
+from mcnet.cohort.facts import scan_identity
+from mcnet.cohort.mask_pairs import PREDICTION
+from mcnet.errors import Refusal, note, reading, recording_failure
+from mcnet.imaging import ReadOptions, Volume
+from mcnet.imaging.alignment import onto_grid
+from mcnet.imaging.dicom import dicom_files
+from mcnet.imaging.exports import write_dicom_seg, write_slicer, write_stl
+from mcnet.imaging.reading import read_file
+from mcnet.inference import Model, PredictOptions, Segmentation
+from mcnet.report.results import CaseResult
+from mcnet.report.views import View
+from mcnet.runtime.progress import tracked
+from mcnet.runtime.ranks import Ranks
+from mcnet.storage.files import remove_own
+from mcnet.storage.folders import require_same
+from mcnet.storage.formats import read_stored, write_stored
+from mcnet.validation import rebuilt
+
+Extra = Literal["slicer", "dicom-seg", "stl"]
+Writer = Callable[[Path, Segmentation], None]
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """What `predict` returns."""
+
+    results: list[CaseResult] = field(default_factory=list)
+    """The cases that have a mask, in review order."""
+    failures: dict[str, str] = field(default_factory=dict)
+    """Each case or file that could not be made, with its cause. `resume=True` tries them again."""
+
+
+@dataclass(frozen=True)
+class PredictionFolder:
+    """A claimed folder, with what is to be made there and how."""
+
+    path: Path
+    model: Model
+    reading: ReadOptions
+    cache: ScanCache
+    options: PredictOptions = field(default_factory=PredictOptions)
+    also: Sequence[Extra] = ()
+
+    def read_scan(self, case: Case) -> Volume:
+        """One case's scan."""
+        return self.cache.read(case, len(self.model.card.channels), self.reading)
+
+    def saved(self, kind: Literal["masks", "uncertainty"], case: str, scan: Volume) -> Volume:
+        """One of a case's files as it now is, which for a mask may be as the user corrected it."""
+        path = self._volume_file(kind, case)
+        return Volume(onto_grid(path, read_file(path), scan.grid, "same")[0], scan.grid)
+
+    def segment(self, cases: Sequence[Case], ranks: Ranks) -> Predicted:
+        """Make what is missing. Files that are there stay as they are, a user's corrections included."""
+        ranks.on_first(self._begin)
+        share, findings = Predicted(), Findings()
+        for case in tracked(ranks.share(cases), "Segmenting", ranks.first):
+            with recording_failure(share.failures, case.name):
+                scan = self.read_scan(case)
+                findings.note(scan.notes, case.name)
+                share.results.append(self._complete(case, scan, share.failures))
+        for text in findings.notes:
+            note(text)
+        predicted = Predicted()
+        for part in ranks.gather(share):
+            predicted.results.extend(part.results)
+            predicted.failures.update(part.failures)
+        predicted.results.sort(key=lambda result: result.review_key)
+        if ranks.first and not (self.path / "details").exists():
+            remove_own(self.path / PREDICTION)
+        return predicted
+
+    def _begin(self) -> None:
+        settings = {"the model": self.model.checksum, **asdict(self.options)}
+        # These change no mask.
+        del settings["memory_gb"], settings["probabilities"]
+        path = self.path / PREDICTION
+        if (self.path / "details").exists():
+            with reading(path, "the record of a prediction"):
+                require_same(self.path, read_stored("prediction", path)["settings"], settings)
+        else:
+            write_stored(path, {"classes": asdict(self.model.card.classes), "settings": settings})
+
+    def _volume_file(self, kind: str, case: str) -> Path:
+        return self.path / kind / f"{case}.nii.gz"
+
+    def _details_file(self, case: str) -> Path:
+        return self.path / "details" / f"{case}.json"
+
+    def _complete(self, case: Case, scan: Volume, failures: dict[str, str]) -> CaseResult:
+        found, result = None, self._stored_result(case, scan)
+        is_new = result is None
+        if result is None:
+            found = self.model.segment(scan, self.options)
+            result = _result(case, scan, found)
+            # What was made from an earlier version of the scan must not pass for this one's.
+            for path in [self.path / "stl" / case.name, *self._extras(case, result)]:
+                remove_own(path)
+            write_stored(self._details_file(case.name), {"scan": scan_identity(scan), "result": asdict(result)}, None)
+            found.mask.save(self._volume_file("masks", case.name))
+        for path, write in self._extras(case, result).items():
+            if is_new or not path.exists():
+                with recording_failure(failures, path.relative_to(self.path).as_posix()):
+                    found = found or self.model.segment(scan, self.options)
+                    write(path, found)
+        return result
+
+    def _stored_result(self, case: Case, scan: Volume) -> CaseResult | None:
+        mask, details = self._volume_file("masks", case.name), self._details_file(case.name)
+        if not mask.exists():
+            return None
+        with reading(details, "the record of a case"):
+            content = read_stored("case", details) if details.exists() else {}
+            if content.get("scan") != scan_identity(scan):
+                raise Refusal(f"{mask}: was not made from this scan as it now is. Move it away to have it made again.")
+            return rebuilt(CaseResult, content["result"])
+
+    def _extras(self, case: Case, result: CaseResult) -> dict[Path, Writer]:
+        """Every file that is wanted beside the mask."""
+        extras: dict[Path, Writer] = {self._volume_file("uncertainty", case.name): _write_uncertainty}
+        if self.options.probabilities:
+            extras[self._volume_file("probabilities", case.name)] = _write_probabilities
+        if "slicer" in self.also:
+            extras[self.path / "slicer" / f"{case.name}.seg.nrrd"] = _write_slicer
+        if "dicom-seg" in self.also:
+            series = case.series or self.reading.series
+            extras[self.path / "dicom-seg" / f"{case.name}.dcm"] = partial(_write_dicom_seg, case.images[0], series)
+        for value, name in self.model.card.classes.by_value.items():
+            if "stl" in self.also and result.voxels[name]:
+                plain = re.sub(r"\W+", "_", name)[:60]
+                extras[self.path / "stl" / case.name / f"{value}_{plain}.stl"] = partial(_write_stl, value)
+        return extras
+
+
+def _result(case: Case, scan: Volume, found: Segmentation) -> CaseResult:
+    view = View.of(scan, [found.mask], found.uncertainty, found.classes.values)
+    return CaseResult(
+        name=case.name,
+        voxels=found.voxels,
+        volumes_ml=found.volumes_ml,
+        flags={name: list(flags) for name, flags in found.flags.items()},
+        unlike=found.unlike,
+        confidence=found.confidence,
+        descriptor=view.descriptor(),
+        picture=view.picture(),
+        removed_voxels=found.removed_voxels,
+    )
+
+
+def _write_uncertainty(path: Path, found: Segmentation) -> None:
+    found.uncertainty.save(path)
+
+
+def _write_probabilities(path: Path, found: Segmentation) -> None:
+    assert found.probabilities is not None
+    found.probabilities.save(path)
+
+
+def _write_slicer(path: Path, found: Segmentation) -> None:
+    write_slicer(path, found.mask, found.classes.by_value)
+
+
+def _write_dicom_seg(source: Path, series: str | None, path: Path, found: Segmentation) -> None:
+    if not any(dicom_files(source)):
+        raise Refusal(f"{source}: is not DICOM, and DICOM-SEG must refer to a series. Leave out dicom-seg.")
+    write_dicom_seg(path, found.mask, found.classes.by_value, source, series)
+
+
+def _write_stl(value: int, path: Path, found: Segmentation) -> None:
+    if not found.mask.grid.measured:
+        raise Refusal("The scan has no geometry, which a mesh needs. Give --spacing, or leave out stl.")
+    write_stl(path, found.mask.voxels == value, found.mask.affine)

@@ -1,0 +1,1 @@
+"""Devices, precision, ranks, graph capture and progress."""

@@ -1,0 +1,55 @@
+"""Choosing a device, and what it can do."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mcnet.config.sizing import Machine, device_kind
+from mcnet.errors import Refusal
+
+GIB = 2**30
+
+
+def choose_device(name: str | None) -> torch.device:
+    """By default CUDA if there is one, else the CPU."""
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    device_kind(name)
+    device = torch.device(name)
+    count = {"cpu": 1, "mps": int(torch.backends.mps.is_available()), "cuda": torch.cuda.device_count()}[device.type]
+    if (device.index or 0) >= count:
+        raise Refusal(f"--device {name}: torch finds {count} such device(s) here. Choose another, such as cpu.")
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+def describe(device: torch.device) -> Machine:
+    """What sizing and the records need to know of a device."""
+    has_bfloat16 = has_fast_bfloat16(device)
+    if device.type == "cuda":
+        card = torch.cuda.get_device_properties(device)
+        return Machine("cuda", card.name, card.multi_processor_count, has_bfloat16, card.total_memory / GIB / 4)
+    if device.type == "cpu":
+        threads = torch.get_num_threads()
+        return Machine("cpu", f"CPU, {threads} thread(s)", threads, has_bfloat16)
+    return Machine(device.type, device.type, 1, has_bfloat16)
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def own_random_state(device: torch.device) -> AbstractContextManager[None]:
+    """Whatever is seeded or drawn inside the block, the caller's generators are left as they were."""
+    return torch.random.fork_rng([device] if device.type == "cuda" else [])
+
+
+def upload(values: Sequence[float] | np.ndarray, device: torch.device) -> Tensor:
+    """To the device, in float32, without waiting for it."""
+    tensor = torch.tensor(values, dtype=torch.float32)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

@@ -1,0 +1,1 @@
+"""Atomic writes, who owns a folder, and the version and upgrade of each stored file."""
