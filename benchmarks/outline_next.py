@@ -26,7 +26,6 @@ def main(
     first: int = 3,
     steps: int = 400,
     seeds: tuple[int, ...] = (0, 1, 2),
-    recipe: str = "auto",
 ) -> None:
     """`data` is a one-channel data set with masks throughout; its last 20 training cases take no part."""
     cases = find_cases(data.resolve(), Findings())[0]
@@ -35,7 +34,7 @@ def main(
     start, rounds = {case.name for case in pool[:first]}, {}
     for seed in seeds:
         with tempfile.TemporaryDirectory() as scratch:
-            root, train = Path(scratch), partial(mcnet.train, recipe=recipe, steps=steps, seed=seed)
+            root, train = Path(scratch), partial(mcnet.train, steps=steps, seed=seed)
             models = {"before": train(table(root / "before.csv", pool, start), root / "before")}
             suggested = {path.name.removesuffix(".seg.nrrd") for path in (root / "before/outline_next").iterdir()}
             drawn = np.random.default_rng(seed).choice([case.name for case in pool[first:]], len(suggested), False)

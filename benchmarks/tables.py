@@ -67,6 +67,15 @@ def ablation() -> str:
     return "\n".join(lines) + "\n"
 
 
+def postprocessing() -> str:
+    lines = ["| Data | Labels | Steps | Dice | Change | Least change of a class |", "|---|---|---|---|---|---|"]
+    for record in sorted(read_records(ROOT / "results/postprocessing"), key=lambda record: record.data_name):
+        dice, raw = (tables.class_dice(record, view) for view in (AS_TRAINED, RAW))
+        run = f"{record.data_name} | {record.cell.labelled} | {record.training['steps']:,}"
+        lines.append(f"| {run} | {dice.mean():.2f} | {np.mean(dice - raw):+.2f} | {np.min(dice - raw):+.2f} |")
+    return "\n".join(lines) + "\n"
+
+
 def outline_next() -> str:
     rounds = json.loads((ROOT / "results/outline-next.json").read_text())["dice"]
     rows = {seed: list(dice.values()) for seed, dice in rounds.items()}
@@ -85,6 +94,7 @@ def main() -> None:
     made = {
         "default": by_protocol(timed),
         "ablation": ablation(),
+        "postprocessing": postprocessing(),
         "methods": by_protocol([record for record in auto if record not in timed]),
         "review": review_order(timed),
         "outline": outline_next(),

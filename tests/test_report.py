@@ -1,6 +1,7 @@
 """Cross-validation, the scans to outline next, and the page in a browser."""
 
 import json
+import re
 import shutil
 
 import forms
@@ -85,7 +86,9 @@ def test_the_page_in_a_browser(tmp_path):
         page.on("dialog", lambda dialog: trouble.append(dialog.message))
         page.on(
             "request",
-            lambda request: request.url.startswith(("data:", "blob:", path.parent.as_uri())) or trouble.append(request.url),
+            lambda request: (
+                request.url.startswith(("data:", "blob:", path.parent.as_uri())) or trouble.append(request.url)
+            ),
         )
         page.goto(path.as_uri())
         assert "not a medical device" in page.inner_text("header")
@@ -121,7 +124,19 @@ def test_the_page_in_a_browser(tmp_path):
         assert changes(slices, viewer.get_by_label("Outline").uncheck)
         assert changes(slices, viewer.get_by_label("Uncertainty").check)
         assert changes(surface, drag)
-    assert trouble == []
+        assert trouble == []
+
+        page.goto(shutil.copy(path, forms.made(tmp_path / "mailed/report.html")).as_uri())
+        assert page.locator("canvas").count() == 0
+        assert page.locator(".without-viewer").first.is_visible()
+        assert page.locator("img.planes").count() == 4
+
+
+def test_the_page_holds_no_voxels_but_those_of_its_2d_pictures(clean_run):
+    page = (clean_run / "report.html").read_text()
+    without_pictures = re.sub(r'"data:image/(webp|png);base64,[^"]*"', "", page)
+    assert not re.search(r"[A-Za-z0-9+/]{100}|(-?[\d.]+, ?){30}", without_pictures)
+    assert sorted(path.name for path in (clean_run / "viewer").iterdir()) == ["case3.js", "case4.js"]
 
 
 def test_held_out_scans_with_nothing_to_find_measure_no_accuracy(tmp_path):

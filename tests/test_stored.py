@@ -4,11 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import forms
 import pytest
 
 import mcnet
 from mcnet.cohort.phantoms import phantom
 from mcnet.experiments.records import read_record
+from mcnet.methods.self_training import MCNetST
 from mcnet.storage.files import read_json, write_json
 from mcnet.training.checkpoint import Checkpoints
 
@@ -69,3 +71,33 @@ def test_an_unfinished_run_of_format_2_goes_on_in_its_round_of_self_training(pha
     log = [json.loads(line) for line in (tmp_path / "run/log.jsonl").read_text().splitlines()]
     assert next(line["masks"] for line in log if line["step"] > 332) < 0.4  # Untrained, it is 0.9.
     assert log[:160] == Checkpoints(SECOND).load()["log"][:160]
+
+
+@pytest.mark.parametrize("stored", [FIRST, SECOND])
+def test_a_stored_model_gets_todays_post_processing_and_says_what_it_learned_from(stored):
+    card = mcnet.load(stored / "model").card
+    assert card.testing.postprocess == "planned"
+    assert card.plan.smallest_components == pytest.approx([0.38475, 0.52245])
+    assert (card.training["unlabelled"], card.training["unlabelled_in_cohort"]) == (4, 4)
+    assert read_record(SECOND / "record.json").training["unlabelled"] == 0  # It had no round of self-training.
+
+
+def test_a_prediction_folder_of_format_2_is_continued(phantoms, tmp_path):
+    forms.made(tmp_path / "details/gone.json").write_text("{}")
+    shutil.copy(SECOND / "prediction.json", tmp_path)
+    assert len(mcnet.predict(SECOND / "model", phantoms, tmp_path, resume=True).results) == 3
+    with pytest.raises(mcnet.Refusal, match="the model changed"):
+        mcnet.predict(FIRST / "model", phantoms, tmp_path, resume=True)
+
+
+def test_an_unfinished_cell_of_format_2_goes_on(phantoms, tmp_path, monkeypatch):
+    # The phantoms' last bits may differ on this machine.
+    monkeypatch.setattr("mcnet.experiments.cells.digest", lambda _: "6bf7db00")
+    (tmp_path / "records").mkdir()
+    run = tmp_path / "runs" / "mcnet-st-4-seed0-6fdfe22c"
+    shutil.copy(SECOND / "latest.ckpt", forms.made(run / "resume/latest.ckpt"))
+    settings = {"steps": 400, "width": 2, "learning_rate": 0.02, "precision": "float32"}
+    assert mcnet.compare(phantoms, tmp_path, methods=[MCNetST(rounds=1)], **settings).not_run == []
+    log = [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
+    assert log[:160] == Checkpoints(SECOND).load()["log"][:160]
+    assert [path.name for path in (tmp_path / "runs").iterdir()] == [run.name]

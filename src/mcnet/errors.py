@@ -38,6 +38,7 @@ def recording_failure(failures: dict[str, str], name: str) -> Iterator[None]:
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> Refusal:
+    """The refusal of a name that is not among `known`, with the nearest spelling."""
     choices = list(known)
     close = get_close_matches(name, choices, n=1)
     hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {listing(choices, 20)}."
@@ -45,9 +46,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> Refusal:
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:
+    """The first few items as text, and how many more there are."""
     texts = [str(item) for item in items]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
 
 
 def dimensions(sizes: Iterable[float]) -> str:
+    """Sizes as text, such as 40x48x24."""
     return "x".join(str(size) if isinstance(size, int) else f"{size:.4g}" for size in sizes)

@@ -38,6 +38,7 @@ class _Notes(logging.Handler):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help", "--version"):
         commands = "\n".join(f"  {command:<10}{summary}" for command, (_, summary) in _COMMANDS.items())

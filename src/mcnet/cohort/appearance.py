@@ -33,6 +33,7 @@ class Appearance:
 
     @classmethod
     def of(cls, scans: Sequence[tuple[np.ndarray, Grid]], absolute: Sequence[bool]) -> "Appearance":
+        """From each training scan's intensity quantiles and grid."""
         found = [_traits(quantiles, grid, absolute) for quantiles, grid in scans]
         tables = [np.array([traits[name] for traits in found]) for name in found[0]]
         # Percentiles, so that one stray CT among the unlabelled scans does not make CT look usual.

@@ -29,6 +29,7 @@ PANCREAS_WITHDRAWN = (25, 70)
 
 
 def case_number(name: str) -> int | None:
+    """The first number in a name."""
     digits = re.search(r"\d+", name)
     return int(digits[0]) if digits else None
 
@@ -65,6 +66,7 @@ def _same_shape(source: Path, image: np.ndarray, mask: np.ndarray) -> None:
 
 
 def preprocess_la(folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    """One case of the challenge: standardised, then cropped in-plane around its mask."""
     image, mask = read_file(folder / "lgemri.nrrd").voxels, read_file(folder / "laendo.nrrd").voxels > 0
     _same_shape(folder / "laendo.nrrd", image, mask)
     # The original margins were unseeded; ours follow from the case's name.
@@ -74,6 +76,7 @@ def preprocess_la(folder: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def preprocess_pancreas(series: Path, label: Path) -> tuple[np.ndarray, np.ndarray]:
+    """One case: resampled to 1 mm, cropped around its mask, windowed and standardised."""
     import SimpleITK as sitk
 
     with reading(series, "a numbered DICOM series"):
@@ -113,6 +116,7 @@ def _lined_up(label: Path, image: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
 
 def write_hdf5(path: Path, image: np.ndarray, mask: np.ndarray) -> None:
+    """In the field's layout."""
     import h5py
 
     with replacing(path) as partial, h5py.File(partial, "w") as file:

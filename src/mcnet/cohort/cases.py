@@ -12,6 +12,8 @@ from mcnet.imaging import Grid, Mask, ReadOptions, Volume, read_mask, read_volum
 
 @dataclass(frozen=True)
 class Case:
+    """One scan, with its mask if it has one."""
+
     name: str
     images: tuple[Path, ...]
     """One file or DICOM folder, or one for each channel."""
@@ -48,10 +50,13 @@ class Classes:
     """The foreground classes. The network's class k, from 1 on, has the user's value `values[k - 1]`."""
 
     values: tuple[int, ...]
+    """In the user's masks."""
     names: tuple[str, ...]
+    """In the same order."""
 
     @classmethod
     def of(cls, names: dict[int, str]) -> "Classes":
+        """From names by mask value."""
         return cls(tuple(sorted(names)), tuple(names[value] for value in sorted(names)))
 
     @property
@@ -61,6 +66,7 @@ class Classes:
 
     @property
     def by_value(self) -> dict[int, str]:
+        """Names by mask value."""
         return dict(zip(self.values, self.names, strict=True))
 
     def index(self, value: int, name: str | None) -> int | None:
@@ -71,6 +77,7 @@ class Classes:
         return known.index(plain_name(name)) + 1 if plain_name(name) in known else None
 
     def to_indices(self, source: object, mask: Mask) -> np.ndarray:
+        """A mask as class indices. `source` names it in a refusal."""
         counts = np.bincount(mask.values[mask.values > 0], minlength=1)
         table = np.zeros(len(counts), np.uint8)
         for value in np.flatnonzero(counts).tolist():
@@ -78,6 +85,7 @@ class Classes:
         return table[mask.values]
 
     def require(self, source: object, value: int, name: str | None, voxels: int) -> int:
+        """As `index`, but a value that is no class is refused."""
         index = self.index(value, name)
         if index is None:
             known = listing(f"{text} = {number}" for number, text in self.by_value.items())
@@ -91,12 +99,14 @@ class Classes:
         return index
 
     def user_values(self, indices: np.ndarray) -> np.ndarray:
+        """Class indices as the user's mask values."""
         if self.values == tuple(range(1, len(self.values) + 1)):
             return indices.astype(np.uint8, copy=False)
         return np.array([0, *self.values], np.min_scalar_type(max(self.values)))[indices]
 
 
 def plain_name(name: str) -> str:
+    """A class name as it is compared: without letter case or underscores."""
     return " ".join(name.casefold().replace("_", " ").split())
 
 
@@ -114,9 +124,11 @@ class Findings:
 
     @property
     def notes(self) -> list[str]:
+        """Each remark, after the cases that it is about."""
         return [f"{listing(dict.fromkeys(cases), 3)}: {text}" if cases else text for text, cases in self._noted.items()]
 
     def refuse_problems(self) -> None:
+        """Raise one refusal with all the problems, if there are any."""
         if len(self.problems) == 1:
             raise Refusal(self.problems[0])
         if self.problems:

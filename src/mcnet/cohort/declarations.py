@@ -29,6 +29,7 @@ class Declared:
 
 
 def read_declared(folder: Path) -> Declared:
+    """A folder's dataset.json; nothing is declared without one."""
     path = folder / "dataset.json"
     if not path.is_file():
         return Declared()

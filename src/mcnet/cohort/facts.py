@@ -18,6 +18,8 @@ _SPECK_VOXELS = 8
 
 @dataclass(frozen=True, eq=False)
 class ScanFacts:
+    """What is kept of a scan."""
+
     grid: Grid
     fingerprint: str
     """Shared by every copy of the scan, however it is stored."""
@@ -40,6 +42,8 @@ class ScanFacts:
 
 @dataclass(frozen=True, eq=False)
 class StructureFacts:
+    """What is kept of one value of a mask."""
+
     name: str | None
     voxels: int
     box: np.ndarray
@@ -54,6 +58,8 @@ class StructureFacts:
 
 @dataclass(frozen=True, eq=False)
 class MaskFacts:
+    """What is kept of a mask."""
+
     structures: dict[int, StructureFacts]
     identity: str
     intensities: np.ndarray
@@ -104,6 +110,7 @@ def _identity(voxels: np.ndarray, context: object) -> str:
 
 
 def scan_identity(scan: Volume) -> str:
+    """See `ScanFacts.identity`."""
     return _identity(scan.voxels, scan.affine.round(4).tolist())
 
 
@@ -122,6 +129,7 @@ def scan_facts(scan: Volume) -> ScanFacts:
 
 
 def mask_facts(mask: Mask, scan: Volume) -> MaskFacts:
+    """All that checking and planning need of a mask, which lies on `scan`'s grid."""
     boxes = ndimage.find_objects(mask.values)
     structures = {
         value: _structure(mask.values[box] == value, box, mask.names.get(value), scan.grid)

@@ -52,6 +52,7 @@ def find_cases(data: Path, findings: Findings, channels: int | None = None) -> t
 
 
 def check_names(cases: list[Case], findings: Findings) -> None:
+    """Each case's name must be its own, and fit to name a file."""
     counts = Counter(match_key(case.name) for case in cases)
     for key in (key for key, count in counts.items() if count > 1):
         files = listing(case.images[0] for case in cases if match_key(case.name) == key)

@@ -12,6 +12,7 @@ _STRAY_VOXELS = 10
 
 
 def infer_classes(masks: Mapping[Path, MaskFacts], findings: Findings) -> Classes:
+    """The classes that the masks use, with their names where the masks give any."""
     values_by_name: dict[str, set[int]] = {}
     spelling: dict[str, str] = {}
     unnamed: dict[Path, set[int]] = {}

@@ -18,6 +18,7 @@ _OTHER_FORMATS = (".hdr", ".img", ".mgz", ".mgh", ".mnc", ".vtk", ".npy", ".npz"
 
 
 def match_key(name: str) -> str:
+    """A case name as it is compared."""
     # macOS stores accented letters decomposed, other systems composed.
     return unicodedata.normalize("NFC", name).casefold()
 
@@ -57,6 +58,7 @@ def grouping_folders(folder: Path) -> list[Path]:
 
 
 def by_name(paths: list[Path], findings: Findings) -> dict[str, Path]:
+    """Files by case name. Two with one name are a problem."""
     groups = defaultdict(list)
     for path in paths:
         groups[match_key(stem(path))].append(path)
@@ -67,6 +69,7 @@ def by_name(paths: list[Path], findings: Findings) -> dict[str, Path]:
 
 
 def embedded_mask(image: Path) -> Path | None:
+    """The scan's own file, if that holds a mask too."""
     return image if ending(image) in HDF5_ENDINGS and hdf5_has_label(image) else None
 
 

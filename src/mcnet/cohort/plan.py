@@ -21,7 +21,10 @@ Triple = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class Plan:
+    """How any scan becomes the network's input, and what the training scans looked like."""
+
     geometry: Geometry
+    """What the training scans stored: their place in the patient (world), their spacing, or none."""
     frame: tuple[tuple[float, float, float], ...]
     """Columns: the directions in the patient of the network's three axes."""
     slice_axis: int | None
@@ -29,10 +32,15 @@ class Plan:
     spacing: tuple[float, float, float]
     """In millimetres, or in the scans' own voxels where they have no geometry."""
     normalisation: tuple[Normalisation, ...]
+    """For each channel."""
     patch: Triple
+    """In voxels."""
     kernels: tuple[Triple, ...]
+    """Of each level of the network."""
     strides: tuple[Triple, ...]
+    """From each level to the next."""
     flip_axes: tuple[int, ...] = ()
+    """Those that may be mirrored in training."""
     sparse: bool = False
     """Whether a random patch would often miss the target."""
     class_sizes: tuple[tuple[float, float], ...] = ()
@@ -40,6 +48,7 @@ class Plan:
     smallest_components: tuple[float, ...] = ()
     """Each class's smallest outlined connected component, in the same unit; 0 where that is unknown."""
     appearance: Appearance | None = None
+    """The range of the training scans' intensities and fields of view."""
 
     def shares_unit(self, grid: Grid) -> bool:
         """Whether plan and scan are both in millimetres, or both in voxels."""
@@ -57,6 +66,7 @@ class Plan:
         return self.appearance.differences(intensity_quantiles(scan), scan.grid, self.shares_unit(scan.grid))
 
     def reorientation(self, grid: Grid) -> Reorientation:
+        """What brings a scan's axes to the network's."""
         if self.geometry == "none" or not grid.measured:
             return Reorientation()
         return reorientation_towards(grid, np.array(self.frame), None if self.slice_axis is None else slice_axis(grid))

@@ -38,6 +38,7 @@ class PlanRequest:
 
 
 def make_plan(cohort: Cohort, request: PlanRequest) -> Plan:
+    """The plan for a cohort without problems, within what the request allows."""
     grids = [cohort.scans[case.name].grid for case in cohort.training]
     geometry: Geometry = "world" if any(grid.geometry == "world" for grid in grids) else grids[0].geometry
     frame, thick = _frame(grids)

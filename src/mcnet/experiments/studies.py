@@ -11,6 +11,8 @@ Figures = tuple[float, float, float, float]
 
 @dataclass(frozen=True)
 class Row:
+    """One method and variant of a table, in one view."""
+
     label: str
     method: str
     published: dict[int, Figures | None]
@@ -23,6 +25,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Study:
+    """One table of the paper."""
+
     title: str
     benchmark: str
     recipe: str

@@ -58,7 +58,13 @@ def _overall(record: Record, view: str) -> np.ndarray:
     return _mean(_mean(_scores(record, view), 0), 0)
 
 
+def class_dice(record: Record, view: str = AS_TRAINED) -> np.ndarray:
+    """Each class's Dice in percent, as the mean over the cases."""
+    return _mean(_scores(record, view), 0)[:, 0]
+
+
 def case_dice(records: Sequence[Record], view: str = AS_TRAINED) -> np.ndarray:
+    """Each case's Dice in percent, by case name, as the mean over classes and records."""
     return _mean(np.array([_mean(_scores(record, view), 1)[:, 0] for record in records]), 0)
 
 
@@ -169,6 +175,8 @@ def _cells(table: Table) -> list[list[str]]:
 
 
 def markdown(table: Table) -> str:
+    """A table under its title in bold."""
+
     def escaped(text: str) -> str:
         return re.sub(r"([\\|*<>`])", r"\\\1", " ".join(text.split())).replace("](", r"]\(")
 
@@ -196,6 +204,7 @@ def latex(table: Table) -> str:
 
 
 def title_of(protocol: Protocol, data_name: str) -> str:
+    """The data, the recipe, every change to it, and the hardware."""
     changes = (f"{name} {value}" for name, value in sorted(protocol.changes.items()))
     return ", ".join(filter(None, (data_name, f"recipe {protocol.recipe}", *changes, protocol.hardware)))
 

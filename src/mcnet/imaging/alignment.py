@@ -26,9 +26,11 @@ class Reorientation:
     signs: tuple[int, ...] = (1, 1, 1)
 
     def apply(self, voxels: np.ndarray) -> np.ndarray:
+        """A view of the voxels along the new axes."""
         return np.moveaxis(voxels, [axis - 3 for axis in self.order], (-3, -2, -1))[self._mirror]
 
     def undo(self, voxels: np.ndarray) -> np.ndarray:
+        """A view of reoriented voxels along the original axes."""
         return np.moveaxis(voxels[self._mirror], (-3, -2, -1), [axis - 3 for axis in self.order])
 
     @property
@@ -36,6 +38,7 @@ class Reorientation:
         return (..., *(slice(None, None, sign) for sign in self.signs))
 
     def grid(self, grid: Grid) -> Grid:
+        """The grid of the reoriented voxels."""
         affine = np.eye(4)
         affine[:3, :3] = grid.affine[:3, self.order] * self.signs
         corner = [grid.shape[axis] - 1 if self.signs[self.order.index(axis)] < 0 else 0 for axis in range(3)]
@@ -51,6 +54,7 @@ _REORIENTATIONS = [
 
 
 def slice_axis(grid: Grid) -> int | None:
+    """The axis across thick slices, if there are any."""
     spacing = grid.spacing
     return int(spacing.argmax()) if spacing.max() >= THICK * np.median(spacing) * (1 - 1e-4) else None
 

@@ -24,6 +24,7 @@ _UNKNOWN_ORIENTATION = ("the header names no patient space, so the orientation i
 
 
 def read_nrrd_header(path: Path) -> dict[str, Any]:
+    """With the segments' names in UTF-8."""
     import nrrd
 
     with reading(path, "NRRD"):
@@ -38,6 +39,7 @@ def read_nrrd_header(path: Path) -> dict[str, Any]:
 
 
 def read_nrrd(path: Path) -> Volume:
+    """A .nrrd or .nhdr file, with any layers or channels along the last axis."""
     import nrrd
 
     header = read_nrrd_header(path)
@@ -65,6 +67,7 @@ def read_nrrd(path: Path) -> Volume:
 
 
 def read_metaimage(path: Path) -> Volume:
+    """A .mha or .mhd file."""
     import SimpleITK as sitk
 
     with reading(path, "MetaImage"):
@@ -110,6 +113,7 @@ def _verify_compression(path: Path, header: bytes) -> None:
 
 
 def read_hdf5(path: Path, key: str) -> Volume:
+    """The data set called `key`, without geometry."""
     import h5py
 
     with reading(path, "HDF5"), h5py.File(path, "r") as file:
@@ -121,6 +125,7 @@ def read_hdf5(path: Path, key: str) -> Volume:
 
 
 def hdf5_has_label(path: Path) -> bool:
+    """Whether an HDF5 file holds a mask beside its image."""
     import h5py
 
     try:

@@ -32,6 +32,7 @@ class Frame:
     index: int = 0
 
     def get(self, group: str, keyword: str, default: Any = None) -> Any:
+        """A tag from this frame's functional `group`, else from the shared one, else from the header."""
         own = self.header.get("PerFrameFunctionalGroupsSequence")
         for groups in ([own[self.index]] if own else []) + list(self.header.get("SharedFunctionalGroupsSequence", [])):
             if groups.get(group) and keyword in groups.get(group)[0]:
@@ -41,6 +42,7 @@ class Frame:
 
     @property
     def position(self) -> Any:
+        """Of the first pixel, in LPS millimetres."""
         return self.get("PlanePositionSequence", "ImagePositionPatient")
 
     @property
@@ -55,6 +57,7 @@ class Frame:
 
 
 def is_dicom(path: Path) -> bool:
+    """By its magic bytes or its ending."""
     if not path.is_file() or path.name.upper() == "DICOMDIR":
         return False
     with reading(path, "a file"), path.open("rb") as file:
@@ -62,6 +65,7 @@ def is_dicom(path: Path) -> bool:
 
 
 def dicom_files(path: Path) -> Iterator[Path]:
+    """Those at or under a path."""
     if is_dicom(path):
         yield path
     for entry in visible(path):
@@ -69,6 +73,7 @@ def dicom_files(path: Path) -> Iterator[Path]:
 
 
 def read_header(path: Path) -> Any:
+    """All but the pixels."""
     import pydicom
 
     with reading(path, "DICOM"), warnings.catch_warnings(action="ignore"):
@@ -100,6 +105,7 @@ def read_pixels(header: Any) -> np.ndarray:
 
 
 def frames_of(header: Any) -> list[Frame]:
+    """A file's slices."""
     count = int(header.get("NumberOfFrames") or 1)
     check_size(header.filename, (header.Columns, header.Rows, count))
     if count > 65535:
@@ -122,6 +128,7 @@ def series_frames(path: Path, series: str | None) -> tuple[list[Frame], Grid]:
 
 
 def read_dicom(path: Path, series: str | None) -> Volume:
+    """A series in a folder, or a multi-frame file, in its modality's units."""
     frames, grid = series_frames(path, series)
     places = defaultdict(list)
     for place, frame in enumerate(frames):

@@ -31,6 +31,7 @@ def class_colour(number: int) -> tuple[int, ...]:
 
 
 def write_slicer(path: Path, mask: Volume, names: Mapping[int, str]) -> None:
+    """A 3D Slicer segmentation, with a name and a colour for each value in `names`."""
     import nrrd
 
     header: dict[str, object] = {"kinds": ["domain"] * 3, "Segmentation_MasterRepresentation": "Binary labelmap"}

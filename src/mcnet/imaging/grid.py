@@ -56,6 +56,7 @@ class Grid:
 
     @property
     def measured(self) -> bool:
+        """Whether the voxel size is known."""
         return self.geometry != "none"
 
     @property
@@ -65,14 +66,17 @@ class Grid:
 
     @property
     def spacing(self) -> np.ndarray:
+        """Millimetres along each array axis."""
         return np.linalg.norm(self.affine[:3, :3], axis=0)
 
     @property
     def directions(self) -> np.ndarray:
+        """Columns: the RAS direction of each array axis."""
         return self.affine[:3, :3] / self.spacing
 
     @property
     def voxel_ml(self) -> float | None:
+        """One voxel's volume; None without geometry."""
         return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000 if self.measured else None
 
     @property
@@ -98,6 +102,7 @@ def check_size(source: object, shape: Sequence[int]) -> None:
 
 
 def check_geometry(source: object, grid: Grid) -> None:
+    """Refuse an affine that is singular, not finite or sheared."""
     is_valid = np.isfinite(grid.affine).all() and grid.spacing.min() > 1e-6 and np.abs(grid.affine).max() < 1e7
     if not is_valid or abs(np.linalg.det(grid.directions)) < 1e-3:
         raise Refusal(

@@ -22,6 +22,8 @@ MAX_LABEL_VALUE = 65535
 
 @dataclass(frozen=True, eq=False)
 class Mask:
+    """Whole numbers on a scan's grid."""
+
     values: np.ndarray
     names: dict[int, str] = field(default_factory=dict)
     """What each value stands for, where the file says so."""

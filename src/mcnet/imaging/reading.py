@@ -42,6 +42,7 @@ def ending(path: Path) -> str:
 
 
 def stem(path: Path) -> str:
+    """A file's name without its volume format's ending."""
     return path.name if path.is_dir() else path.name[: len(path.name) - len(ending(path))]
 
 

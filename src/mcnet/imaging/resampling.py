@@ -65,6 +65,7 @@ def _slabs(voxels: np.ndarray, channels: int) -> Iterator[np.ndarray]:
 
 
 def resample(voxels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """A 3D array in float32, at another size over the same box."""
     result = np.empty(shape, np.float32)
     slabs = (np.ascontiguousarray(slab, np.float32) for slab in _slabs(voxels, 1))
     for rows, part in resample_slabs(slabs, voxels.shape, shape):

@@ -18,6 +18,8 @@ from mcnet.imaging.volume import Volume
 
 
 class Structure(NamedTuple):
+    """One named outline."""
+
     name: str
     value: int
     """The number that the file gives it, or 0."""
@@ -26,6 +28,7 @@ class Structure(NamedTuple):
 
 
 def slicer_structures(path: Path, grid: Grid, how: str) -> Iterator[Structure]:
+    """The segments of a .seg.nrrd file. `how` is a value of `ReadOptions.mask_grid`."""
     header = read_nrrd_header(path)
     if max(header["sizes"][-3:]) == 1:
         return  # Slicer's way of storing no data; the geometry means nothing.
@@ -43,6 +46,7 @@ def slicer_structures(path: Path, grid: Grid, how: str) -> Iterator[Structure]:
 
 
 def dicom_structures(path: Path, grid: Grid, how: str) -> Iterator[Structure]:
+    """Those of a SEG or an RTSTRUCT. `how` is a value of `ReadOptions.mask_grid`."""
     header = read_header(path)
     if header.get("Modality") not in MASK_MODALITIES:
         raise Refusal(f"{path}: is a DICOM image, not a SEG or an RTSTRUCT. Are scan and mask swapped?")

@@ -27,6 +27,7 @@ def _our_name(name: str) -> str:
 
 
 def read_checkpoint(path: Path) -> VNet:
+    """The network, with one to three decoders. Only tensors are loaded."""
     with reading(path, "a PyTorch checkpoint"):
         try:
             content = torch.load(path, "cpu", weights_only=True)

@@ -32,6 +32,7 @@ class _Exported(nn.Module):
 
 
 def write_onnx(path: Path, card: Card, network: VNet) -> None:
+    """The network with its tested decoders and passes, and the card as metadata."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise Refusal("Export needs the onnx extra. In a clone of mcnet, run: pip install '.[onnx]'")
     multiple = card.network.multiple

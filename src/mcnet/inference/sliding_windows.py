@@ -18,6 +18,8 @@ _SLAB_VALUES = 2**24
 
 @dataclass(frozen=True)
 class Windows:
+    """How sliding windows cover one scan."""
+
     padded: tuple[int, ...]
     """The scan's size after symmetric zero padding."""
     size: tuple[int, ...]
@@ -27,6 +29,7 @@ class Windows:
     batch: int = 1
 
     def starts(self, axis: int) -> list[int]:
+        """Each window's first index along an axis."""
         slack, stride = self.padded[axis] - self.size[axis], self.stride[axis]
         return [min(number * stride, slack) for number in range(math.ceil(slack / stride) + 1)]
 

@@ -27,6 +27,7 @@ def argmax(probabilities: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def normalised_entropy(probabilities: Tensor) -> Tensor:
+    """One channel, from 0 to 1."""
     return torch.special.entr(probabilities).sum(1, keepdim=True) / math.log(probabilities.shape[1])
 
 

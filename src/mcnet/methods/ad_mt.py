@@ -30,10 +30,12 @@ class Turns(nn.Module):
         self.register_buffer("second", torch.tensor(False))
 
     def at(self, step: int) -> bool:
+        """Whether it is the second teacher's turn."""
         return self.table[step % len(self.table)]
 
 
 def intensity_view(images: Tensor) -> Tensor:
+    """The strong view of the first teacher's turn: contrast, brightness and noise."""
     draws = torch.rand(5, len(images), 1, 1, 1, 1, device=images.device)
     low = images.amin((1, 2, 3, 4), keepdim=True)
     # Scaling to [0, 1] and back cancels, but for the offset.
@@ -44,6 +46,7 @@ def intensity_view(images: Tensor) -> Tensor:
 
 
 def cutmix_boxes(images: Tensor) -> Tensor:
+    """One random box for each patch."""
     size = sides(images)
     # The fourth smallest of seven uniform draws follows Beta(4, 4).
     half = (size * (1 - torch.rand(7, device=images.device).sort().values[3]).sqrt() / 2).floor()

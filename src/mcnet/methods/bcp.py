@@ -11,6 +11,7 @@ from mcnet.methods.morphology import largest_components
 
 
 def region_loss(logits: Tensor, targets: Tensor, region: Tensor) -> Tensor:
+    """The mean of cross-entropy and linear Dice, inside a region."""
     dice = dice_losses(logits.softmax(1), targets, region, power=1, pooled=(2, 3, 4)).mean()
     return (cross_entropy(logits, targets, region) + dice) / 2
 

@@ -10,6 +10,7 @@ from mcnet.networks import VNet
 
 
 def initialised(network: VNet, initialise: Callable[[Tensor], Tensor]) -> VNet:
+    """The network, with its convolutions' weights drawn again."""
     for module in network.modules():
         if isinstance(module, nn.Conv3d):
             initialise(module.weight)

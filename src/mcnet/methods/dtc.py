@@ -17,6 +17,7 @@ class DistanceMethod(Method):
     """Of the distance maps' error on labelled patches."""
 
     def labelled_losses(self, output: Output, batch: Batch) -> Losses:
+        """Dice, and the error of the distance maps."""
         assert output.distances is not None
         labelled = batch.labelled
         error = mse(output.distances[labelled], signed_distances(batch.targets[:, 1:]), batch.valid[labelled])

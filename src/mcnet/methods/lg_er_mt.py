@@ -12,6 +12,7 @@ from mcnet.methods.mean_teacher import TeacherMethod
 
 
 def self_information(probabilities: Tensor) -> Tensor:
+    """In bits, for each class."""
     return -probabilities * (probabilities + 1e-6).log2()
 
 

@@ -14,10 +14,12 @@ def masked_mean(values: Tensor, weight: Tensor) -> Tensor:
 
 
 def mse(first: Tensor, second: Tensor, weight: Tensor) -> Tensor:
+    """The mean squared difference."""
     return masked_mean((first - second).square(), weight)
 
 
 def cross_entropy(logits: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
+    """Against one-hot or soft targets."""
     return masked_mean(-(logits.log_softmax(1) * targets).sum(1, keepdim=True), weight)
 
 
@@ -43,6 +45,7 @@ def foreground_dice(logits: Tensor, batch: Batch, power: int = 2, smooth: float 
 
 
 def labelled_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
+    """On the labelled patches, which come first in `logits`."""
     return cross_entropy(logits[batch.labelled], batch.targets, batch.valid[batch.labelled])
 
 

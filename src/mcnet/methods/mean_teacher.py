@@ -28,6 +28,7 @@ class TeacherMethod(Method):
         follow(nets.teacher, nets.student, min(1 - 1 / (step + 1), self.teacher_decay))
 
     def ask_teacher(self, nets: Nets, images: Tensor) -> Output:
+        """Its output for a noisy view."""
         return nets.teacher(images + self.teacher_noise * torch.randn_like(images).clamp(-2, 2))
 
 

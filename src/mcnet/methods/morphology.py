@@ -29,6 +29,7 @@ def signed_distances(masks: Tensor) -> Tensor:
 
 @torch.compiler.disable
 def distances_on_host(masks: Tensor) -> Tensor:
+    """The Euclidean distance to the nearest false voxel, by SciPy."""
     distances = [ndimage.distance_transform_edt(mask) for mask in masks.flatten(0, 1).numpy()]
     return torch.from_numpy(np.stack(distances)).float().reshape(masks.shape)
 
@@ -52,6 +53,7 @@ def largest_components(masks: Tensor) -> Tensor:
 
 @torch.compiler.disable
 def largest_on_host(masks: Tensor) -> Tensor:
+    """As `largest_components`, on the CPU."""
     kept = [largest_component(mask) for mask in masks.flatten(0, 1).contiguous().numpy()]
     return torch.from_numpy(np.stack(kept)).reshape(masks.shape)
 

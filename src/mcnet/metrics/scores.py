@@ -19,8 +19,11 @@ class Scores:
     """Distances are in the unit of the spacing. Where both masks are empty, no score applies and each is None."""
 
     status: Literal["scored", "missed", "spurious", "absent"]
+    """Whether both masks have the class, only the true one, only the predicted one, or neither."""
     dice: float | None = None
+    """From 0 to 1."""
     jaccard: float | None = None
+    """From 0 to 1."""
     hd95: float | None = None
     """The 95th percentile of both directions' distances pooled, as in MedPy and the paper."""
     asd: float | None = None

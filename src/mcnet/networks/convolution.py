@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 
 class Convolution(nn.Conv3d):
+    """`nn.Conv3d`, with the same parameters."""
+
     def forward(self, input: Tensor) -> Tensor:
         if not input.is_cpu:
             return super().forward(input)

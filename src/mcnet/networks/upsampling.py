@@ -30,6 +30,8 @@ def _linear_weights(size: int, factor: int, aligned_corners: bool, device: torch
 
 
 class Trilinear(nn.Module):
+    """Trilinear upsampling by whole factors."""
+
     def __init__(self, factors: Triple, aligned_corners: bool) -> None:
         super().__init__()
         self.factors, self.aligned_corners = factors, aligned_corners

@@ -13,6 +13,8 @@ from mcnet.networks.upsampling import Trilinear
 
 
 class Output(NamedTuple):
+    """What a `VNet` returns."""
+
     logits: list[Tensor]
     """One (batch, classes, x, y, z) float32 tensor for each decoder."""
     bottleneck: Tensor
@@ -62,6 +64,8 @@ class Head(Convolution):
 
 
 class Encoder(nn.Module):
+    """From images to the features of each level, finest first."""
+
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
         self.stem = spec.stem
@@ -80,6 +84,8 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
+    """From the deepest features and the skips to logits, and the features that its head saw."""
+
     def __init__(self, spec: NetworkSpec, kind: Upsampling) -> None:
         super().__init__()
         levels = range(len(spec.strides))
@@ -99,6 +105,8 @@ class Decoder(nn.Module):
 
 
 class VNet(nn.Module):
+    """One encoder, and the decoders and heads that `spec` names."""
+
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
         self.spec = spec

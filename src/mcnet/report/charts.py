@@ -20,6 +20,7 @@ def _url(figure: Figure) -> str:
 
 
 def curves(log: Sequence[Mapping[str, float]]) -> str:
+    """One panel for each loss in the log."""
     names = list(dict.fromkeys(name for line in log for name in line if name not in ("step", "seconds")))
     figure = Figure((3.2 * len(names), 2.3), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):

@@ -38,6 +38,8 @@ class CaseResult:
 
 @dataclass(frozen=True)
 class ClassAccuracy:
+    """One class's Dice and volumes."""
+
     name: str
     dice: Estimate
     volume_difference: Estimate
@@ -63,6 +65,8 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class RunSummary:
+    """What the report of `train` shows beyond that of `predict`."""
+
     log: list[dict[str, float]]
     accuracy: list[Accuracy]
     suggested: list[str]

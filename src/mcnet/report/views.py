@@ -26,6 +26,8 @@ _TRIANGLES = 8000
 
 @dataclass(frozen=True, eq=False)
 class View:
+    """A scan in 8-bit grey, with its masks and its uncertainty."""
+
     grey: np.ndarray
     masks: list[np.ndarray]
     """Class indices."""
@@ -102,11 +104,12 @@ class View:
         return "data:image/webp;base64," + base64.b64encode(buffer.getvalue()).decode()
 
     def descriptor(self) -> tuple[float, ...]:
+        """See `CaseResult.descriptor`."""
         coarse = [resample(part, (3, 3, 3)).ravel() for part in (self.grey / 255, self.masks[0] > 0)]
         return tuple(np.concatenate([*coarse, np.log(self.grey.shape * self.spacing)]).round(3).tolist())
 
     def meshes(self, mask: int = 0) -> list[tuple[int, np.ndarray, np.ndarray]]:
-        """Each class's index, vertices around the view's middle, and triangles; coarse enough to turn by hand."""
+        """Each class's index, vertices around the view's middle, and triangles; coarse enough to rotate smoothly."""
         labels = self.masks[mask]
         faces = sum(
             np.count_nonzero(np.diff(np.pad(labels, 1), axis=axis)) * np.prod(np.delete(self.spacing, axis))

@@ -39,6 +39,7 @@ def describe(device: torch.device) -> Machine:
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether mixed precision pays on a device."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

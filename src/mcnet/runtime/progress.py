@@ -13,10 +13,12 @@ _LINE_SECONDS = 30
 
 
 def say(text: str) -> None:
+    """Print a line, above any progress bar."""
     Console(stderr=True).print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def duration(seconds: float) -> str:
+    """In a unit that suits it."""
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
@@ -55,6 +57,7 @@ def progress(title: str, shown: bool = True) -> Iterator[Callable[[float, str], 
 
 
 def tracked(items: Sequence[T], title: str, shown: bool = True) -> Iterator[T]:
+    """The items, with progress shown as they are taken."""
     with progress(title, shown) as update:
         for done, item in enumerate(items, 1):
             yield item

@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Ranks:
+    """This process's device, and its place among those that work together."""
+
     device: torch.device
     rank: int = 0
     size: int = 1
@@ -43,9 +45,11 @@ class Ranks:
 
     @property
     def first(self) -> bool:
+        """Whether this is the rank that decides and writes."""
         return self.rank == 0
 
     def share(self, items: Sequence[T]) -> Sequence[T]:
+        """This rank's part of the work."""
         return items[self.rank :: self.size]
 
     @torch.no_grad()

@@ -62,15 +62,18 @@ def remove_own(path: Path) -> None:
 
 
 def write_bytes(target: Path, content: bytes) -> None:
+    """All of them, or nothing."""
     with replacing(target) as partial:
         partial.write_bytes(content)
 
 
 def write_text(target: Path, text: str) -> None:
+    """In UTF-8."""
     write_bytes(target, text.encode())
 
 
 def write_json(target: Path, value: Any, indent: int | None = 1) -> None:
+    """In UTF-8, with letters of any script as they are."""
     write_text(target, json.dumps(value, indent=indent, ensure_ascii=False) + "\n")
 
 
@@ -87,11 +90,13 @@ def write_csv(target: Path, header: Sequence[str], rows: Iterable[Sequence[objec
 
 
 def read_text(path: Path) -> str:
+    """UTF-8, with or without a byte-order mark."""
     with reading(path, "UTF-8 text"):
         return path.read_text(encoding="utf-8-sig")
 
 
 def read_json(path: Path) -> Any:
+    """A damaged file is refused by name."""
     with reading(path, "JSON"):
         return json.loads(path.read_bytes())
 

@@ -79,6 +79,7 @@ class Muon(torch.optim.AdamW):
 
 
 def make_optimiser(settings: Optimiser, networks: Sequence[nn.Module]) -> torch.optim.Optimizer:
+    """One for all the parameters of `networks`."""
     rate, decay = settings.learning_rate, settings.weight_decay
     parameters = [parameter for network in networks for parameter in network.parameters()]
     hidden: list[Tensor] = [

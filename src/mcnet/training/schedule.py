@@ -10,6 +10,7 @@ _NUDGE = 1e-9
 
 
 def rate_factor(config: OptimiserConfig, progress: float) -> float:
+    """The learning rate, as a share of its top."""
     match config.schedule:
         case "constant":
             return 1.0
@@ -22,6 +23,7 @@ def rate_factor(config: OptimiserConfig, progress: float) -> float:
 
 
 def gaussian(progress: float) -> float:
+    """The usual warm-up of a consistency weight, from e^-5 to 1."""
     return math.exp(-5 * (1 - min(progress, 1)) ** 2)
 
 

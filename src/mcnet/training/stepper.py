@@ -95,8 +95,10 @@ class Stepper:
         return logged, torch.stack(skipped).amax()
 
     def state_dict(self) -> list[dict[str, Any]]:
+        """The optimisers' state."""
         return [optimiser.state_dict() for optimiser in self.optimisers]
 
     def load_state_dict(self, state: list[dict[str, Any]]) -> None:
+        """Take up what `state_dict` returned."""
         for optimiser, saved in zip(self.optimisers, state, strict=True):
             optimiser.load_state_dict(saved)

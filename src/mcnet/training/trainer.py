@@ -180,6 +180,7 @@ class Trainer:
             torch.get_device_module(self.ranks.device).manual_seed(seed)
 
     def state_dict(self) -> dict[str, Any]:
+        """All that a checkpoint needs."""
         assert self._stepper is not None
         return {
             "position": asdict(self.position),
@@ -190,6 +191,7 @@ class Trainer:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take up what `state_dict` returned."""
         self.position = Position(**state["position"])
         self.nets.load_state_dict(state["nets"])
         if self.ema is not None:

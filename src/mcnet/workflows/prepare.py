@@ -20,12 +20,15 @@ Source = tuple[str, Callable[[], tuple[np.ndarray, np.ndarray]]]
 
 @dataclass(frozen=True)
 class Prepared:
+    """The names of the cases that were written, and the failures."""
+
     training: list[str]
     test: list[str]
     failures: dict[str, str]
 
 
 def prepare(benchmark: Literal["la", "pancreas"], raw: AnyPath, output: AnyPath) -> Prepared:
+    """Preprocess the archive in `raw` into a new folder, with the published lists."""
     folder = Path(output)
     require_empty(folder)
     sources, training, test = {"la": _la, "pancreas": _pancreas}[benchmark](Path(raw))
