@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import pytest
 import torch
 from conftest import ROOT
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_map_only
 
 import mcnet
 from mcnet.config.presets import RECIPES
@@ -80,7 +80,9 @@ def test_a_step_never_reads_a_value_on_the_host(name, cohort):
     nets = copy.deepcopy(trainer.nets).to("meta")
     for phase in trainer.phases:
         trainer.loader.set_teacher(phase.teacher and trainer.nets.teacher, 0)
-        batch = tree_map(lambda tensor: tensor.to("meta"), trainer.loader.batch(0, phase.patches, [1.0] * 4))
+        batch = tree_map_only(
+            torch.Tensor, lambda tensor: tensor.to("meta"), trainer.loader.batch(0, phase.patches, [1.0] * 4)
+        )
         for update in phase.updates:
             assert all(term.is_meta and term.ndim == 0 for term in update.losses(nets, batch).values())
 

@@ -36,7 +36,7 @@ def test_pseudo_labels_are_the_teachers_masks_post_processed_as_asked(
     phantoms, hidden, monkeypatch, postprocess, island
 ):
     cohort = replace(hidden, cases=hidden.training[:4])
-    trainer = trainer_for(cohort, "mcnet-st", steps=3, rounds=2, postprocess=postprocess)
+    trainer = trainer_for(cohort, "mcnet-st", steps=3, rounds=2, postprocess=postprocess, sample_voxels=False)
     truth = mcnet.read_volume(phantoms / "labelsTr/phantom_03.nii.gz").voxels
     predicted, certainty, asked = truth.copy(), np.full(truth.shape, 250), []
     predicted[0, 0, 0], certainty[0, 0, 0] = 1, 130
@@ -80,14 +80,14 @@ def test_sparse_pseudo_labels_resume_from_disk_as_they_run_in_memory(phantoms, t
 
 
 def test_the_loss_is_its_formula(hidden):
-    trainer = trainer_for(hidden, "mcnet-st", consistency_weight=3.0, temperature=0.5)
+    trainer = trainer_for(hidden, "mcnet-st", consistency_weight=3.0, temperature=0.5, sample_voxels=False)
     batch = trainer.loader.batch(0, (2, 0), [0.25] * 4)
     inside = batch.valid[:, 0] > 0
     a, b = (logits.softmax(1).movedim(1, -1)[inside] for logits in trainer.nets.student(batch.images).logits)
     y = batch.targets.movedim(1, -1)[inside]
 
     def on_masks(p):
-        dice = 2 * (p * y).sum(0) / ((p * p).sum(0) + y.sum(0))
+        dice = 2 * (p * y).sum(0) / (p.sum(0) + y.sum(0))
         return (-(y * p.log()).sum(1).mean() + 1 - dice[1:].mean()) / 2
 
     def taught(p, q):
@@ -129,9 +129,8 @@ def test_muon_moves_a_kernel_as_pytorchs_moves_a_matrix_and_skips_on_request():
 def test_a_deformed_patch_is_read_where_scipy_reads_it(model, slice_axis):
     patch, voxels = (8, 12, 16), np.random.default_rng(0).normal(size=(30, 40, 40)).astype(np.float32)
     plan = replace(model.card.plan, patch=patch, slice_axis=slice_axis, spacing=(1.0, 1.0, 1.0))
-    one = Sampler(plan, AugmentationConfig(rotation=20, scaling=0.25, elastic=0.8), 0, [voxels.shape]).place(
-        0, [], range(1), 3
-    )
+    augmentation = AugmentationConfig(rotation=20, scaling=0.25, elastic=0.8, foreground_share=0.5)
+    one = Sampler(plan, augmentation, 0, [voxels.shape]).place(0, [], range(1), 3)
     box = source_box(one, patch, voxels.shape)
     ours = Cutter([one], [box], patch, CPU).cut([torch.tensor(voxels[box])[None]])[0, 0]
     shifts = ndimage.zoom(one.deformation, (*np.divide(patch, one.deformation.shape[:3]), 1), order=1, mode="nearest")

@@ -64,7 +64,7 @@ def test_each_stream_sees_every_scan_once_an_epoch(model, paper):
 
 def test_masks_follow_their_images_and_padding_is_marked(tmp_path):
     cohort = valid_cohort(plain_cohort(tmp_path), ReadOptions(), None)
-    trainer = trainer_for(cohort, "mcnet", patch=(32, 64, 64), rotation=90.0)
+    trainer = trainer_for(cohort, "mcnet", patch=(32, 64, 64), rotation=90.0, sample_voxels=False)
     for step in range(4):
         batch = trainer.loader.batch(step, (2, 2), [0.0] * 4)
         images, valid = batch.images[:2, 0], batch.valid[:2, 0] > 0

@@ -1,6 +1,7 @@
 """Deriving a plan from a cohort's facts. Only the training scans and the masks in use take part."""
 
 import math
+import statistics
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,10 @@ _CONTEXT = 1.15
 """A patch is at most this many times as wide as the target, unless it would be tiny."""
 _VOXELS_ACROSS = 3
 """The thinnest class keeps at least this many voxels across."""
+_SLIVER = 8
+"""Targets that span more patches than this leave a patch unable to tell where it is."""
+_THICKNESSES_FOR_CONTEXT = (0.5, 1.4)
+"""The coarsest spacing for such targets, in thicknesses of the median class and of the thinnest."""
 _COMPONENT_THICKNESSES = 1.5
 """The coarsest spacing, in thicknesses of a small component. It leaves a round one three voxels across."""
 
@@ -35,6 +40,7 @@ class PlanRequest:
     normalisation: Scheme = "robust"
     """For a channel that is not CT and declares no scheme."""
     keep_small_components: bool = True
+    coarsen_for_context: bool = True
 
 
 def make_plan(cohort: Cohort, request: PlanRequest) -> Plan:
@@ -55,8 +61,7 @@ def make_plan(cohort: Cohort, request: PlanRequest) -> Plan:
     stretch = np.where((np.arange(3) == across) & (geometry == "none"), 4.0, 1.0)
     spacing = np.array(request.spacing) if request.spacing else native
     if not (request.spacing or request.as_published):
-        coarsest = _coarsest_spacing(cohort, request.keep_small_components)
-        spacing = _coarsened(native * stretch, target * stretch, coarsest, 2 * request.patch_voxels) / stretch
+        spacing = _spacing(cohort, request, native * stretch, target * stretch) / stretch
     wanted = request.patch or _patch(target / spacing, scan / spacing, spacing * stretch, request.patch_voxels)
     kernels, strides = _levels(np.array(wanted), spacing * stretch, request.as_published)
     patch = _fitted(wanted, strides, exact=request.patch is not None)
@@ -107,27 +112,37 @@ def _target_boxes(cohort: Cohort) -> list[tuple[Grid, np.ndarray]]:
     return found
 
 
-def _coarsest_spacing(cohort: Cohort, keep_small_components: bool) -> float:
-    limits = []
+def _spacing(cohort: Cohort, request: PlanRequest, native: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The finest spacing at which the targets' box fits in two patches, as far as thin structures allow."""
+    thicknesses = []
     for index in cohort.classes.indices:
-        structures = [structure for _, structure in cohort.structures(index)]
-        limits.append(np.median([structure.thickness for structure in structures]) / _VOXELS_ACROSS)
-        if keep_small_components:
-            # Small components count once half the masks have one, or there are three. A lone one may be a slip,
-            # which must not cost the whole cohort its context; it still keeps a voxel.
-            by_mask = sorted(structure.component_thicknesses.min() for structure in structures)
-            overall = np.sort(np.concatenate([structure.component_thicknesses for structure in structures]))
-            limits.append(_COMPONENT_THICKNESSES * min(by_mask[(len(by_mask) - 1) // 2], overall[:3].max()))
-    return float(min(limits))
+        thicknesses.append(np.median([structure.thickness for _, structure in cohort.structures(index)]))
+    for_detail = min(thicknesses) / _VOXELS_ACROSS
+    for_context = for_detail
+    if request.coarsen_for_context:
+        for_context = np.min(np.multiply(_THICKNESSES_FOR_CONTEXT, (np.median(thicknesses), min(thicknesses))))
+    for_components = _finest_component(cohort) * _COMPONENT_THICKNESSES if request.keep_small_components else np.inf
 
-
-def _coarsened(native: np.ndarray, target: np.ndarray, coarsest: float, voxels: int) -> np.ndarray:
-    """The finest spacing at which the whole target fits in `voxels`, as far as `coarsest` allows."""
     floor = native.min()
-    while np.prod(target / np.maximum(native, floor)) > voxels and floor * 1.05 <= coarsest:
-        floor *= 1.05
+    for patches, coarsest in ((2, for_detail), (_SLIVER, for_context)):
+        voxels, limit = patches * request.patch_voxels, min(coarsest, for_components)
+        while np.prod(target / np.maximum(native, floor)) > voxels and floor * 1.05 <= limit:
+            floor *= 1.05
     # A slight change would blur the scans and gain next to nothing.
     return np.maximum(native, floor) if floor > 1.2 * native.min() else native
+
+
+def _finest_component(cohort: Cohort) -> float:
+    """Small components count once half a class's masks have one, or there are three.
+
+    A lone one may be a slip, which must not cost the whole cohort its context. It still keeps a voxel.
+    """
+    found = []
+    for index in cohort.classes.indices:
+        by_mask = [structure.component_thicknesses for _, structure in cohort.structures(index)]
+        found.append(statistics.median_low(thicknesses.min() for thicknesses in by_mask))
+        found.append(np.sort(np.concatenate(by_mask))[:3].max())
+    return float(min(found))
 
 
 def _patch(target: np.ndarray, scan: np.ndarray, spacing: np.ndarray, voxels: int) -> np.ndarray:
@@ -175,7 +190,11 @@ def _normalisation(cohort: Cohort, channel: int, usual: Scheme) -> Normalisation
     quantiles = np.median([scan.unpadded_quantiles[channel] for scan in scans], 0)
     # Clipping at the target's own range would erase the contrast with whatever borders it.
     margin = max(high - low, 0.02 * float(quantiles[-1] - quantiles[0])) / 2
-    return Normalisation("ct", (low - margin, high + margin), (low + high) / 2, margin)
+    window = (low - margin, high + margin)
+    if usual == "robust":
+        # About the targets' own deviation, which is the scale that the augmentation of grey values assumes.
+        return Normalisation("ct", window, float(np.median(values)), margin / 2.5)
+    return Normalisation("ct", window, (low + high) / 2, margin)
 
 
 def _flip_axes(cohort: Cohort, frame: np.ndarray) -> tuple[int, ...]:

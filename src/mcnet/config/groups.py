@@ -30,6 +30,7 @@ class NetworkConfig:
     patch_voxels: int
     target_spacing: tuple[float, float, float]
     keep_small_components: bool = True
+    coarsen_for_context: bool = True
     normalisation: Literal["robust", "z-score", "keep-standardised"]
     width: int
     stem: bool = True
@@ -49,13 +50,16 @@ class AugmentationConfig:
     elastic: float = 0.05
     texture: float = 1.0
     intensity: float = 1.0
-    foreground_share: float = 0.5
+    ct_intensity: float = 1.0
+    foreground_share: float
+    sample_voxels: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
 class OptimiserConfig:
-    """The optimiser, its schedule and the consistency ramp."""
+    """The loss, the optimiser, its schedule and the consistency ramp."""
 
+    dice: Literal["present", "published"] = "present"
     optimiser: Literal["muon", "adamw", "sgd"] = "muon"
     learning_rate: float = 0.01
     momentum: float = 0.9

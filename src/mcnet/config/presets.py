@@ -33,6 +33,8 @@ _PAPER: Settings = {
     "texture": 0.0,
     "intensity": 0.0,
     "foreground_share": 0.0,
+    "sample_voxels": False,
+    "dice": "published",
     "optimiser": "sgd",
     "weight_decay": 1e-4,
     "schedule": "step",

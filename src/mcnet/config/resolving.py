@@ -99,6 +99,7 @@ def resolve(
     has_thick_slices = plan.slice_axis is not None
     values.setdefault("rotation", 40.0 if has_thick_slices else 20.0)
     values.setdefault("scaling", 0.4 if has_thick_slices else 0.25)
+    values.setdefault("foreground_share", 0.75 if len(cohort.classes.values) > 3 else 0.5)
     if "quarter_turns" not in values:
         values["quarter_turns"] = not is_sided(cohort)
     values |= vars(hardware_config(settings, machine))
@@ -141,6 +142,7 @@ def _plan_request(settings: Settings) -> PlanRequest:
         as_published=settings["network"] == "paper",
         normalisation=settings["normalisation"],
         keep_small_components=settings["keep_small_components"],
+        coarsen_for_context=settings["coarsen_for_context"],
     )
 
 

@@ -43,6 +43,8 @@ class NetworkSettings(TypedDict, total=False):
     """Resample the scans to this spacing, along the plan's axes."""
     keep_small_components: bool
     """Keep the spacing fine enough for small lesions beside large ones."""
+    coarsen_for_context: bool
+    """Take a coarser spacing where a patch would otherwise see only a sliver of the targets."""
     normalisation: Literal["robust", "z-score", "keep-standardised"]
     """Normalise a channel that is not CT and declares no scheme in this way. Default: robust, or keep-standardised
     for the paper's network."""
@@ -75,13 +77,21 @@ class AugmentationSettings(TypedDict, total=False):
     """Set the strength of blurring, sharpening and a wavy curve of grey values."""
     intensity: NonNegative
     """Set the strength of gamma, bias field, contrast and noise."""
+    ct_intensity: NonNegative
+    """Multiply both strengths by this for CT."""
     foreground_share: Annotated[float, Ge(0), Le(1)]
-    """Place this share of the patches on the foreground, where the plan finds the target sparse."""
+    """Place this share of the patches on the foreground, where the plan finds the target sparse.
+    Default under auto: 0.5, or 0.75 with more than three classes."""
+    sample_voxels: bool
+    """Take the loss on one voxel of each of the stem's blocks, for the methods that allow it."""
 
 
 class OptimiserSettings(TypedDict, total=False):
-    """Optimiser"""
+    """Loss and optimiser"""
 
+    dice: Literal["present", "published"]
+    """Give the usual supervised loss a linear Dice over the classes that a batch holds, or the published squared Dice
+    over all."""
     optimiser: Literal["muon", "adamw", "sgd"]
     """Muon takes the hidden convolutions, at twice the rate, and leaves the rest to AdamW."""
     learning_rate: Positive

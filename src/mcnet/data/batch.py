@@ -1,6 +1,6 @@
 """What the loader hands a method at each step."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from torch import Tensor
 
@@ -33,6 +33,11 @@ class Batch(NamedTuple):
     """The phase's progress and ramps."""
     pseudo_labels: Tensor
     """The masks of the phase's teacher, one-hot, for the unlabelled patches; no patches in a phase without one."""
+    sampled: Tensor
+    """Empty, unless the method is `pointwise` and the recipe samples voxels. Then `targets`, `pseudo_labels` and
+    `valid` hold one voxel of each of the stem's blocks, and this is that voxel's number in each patch."""
+    dice: Literal["present", "published"]
+    """Which Dice term the recipe gives `segmentation_loss`."""
 
     @property
     def labelled(self) -> slice:

@@ -50,12 +50,21 @@ class Cutter:
             self._grid += _spread(upload((2 * knots / size)[..., ::-1].copy(), device), patch)
         self._size = size.tolist()
 
-    def cut(self, blocks: Sequence[Tensor], nearest: bool = False) -> Tensor:
-        """(patch, channel, x, y, z) in float32, with 0 outside the scans. `blocks` are the maps inside the boxes."""
+    def cut(self, blocks: Sequence[Tensor], nearest: bool = False, parts: Sequence[Box] = ()) -> Tensor:
+        """(patch, channel, x, y, z) in float32, with 0 outside the scans.
+
+        Args:
+            blocks: Each scan's maps inside its box.
+            nearest: For labels.
+            parts: For each patch, the voxels that are wanted. Default: all.
+        """
+        grid = self._grid
+        if parts:
+            grid = torch.stack([points[part] for points, part in zip(grid, parts, strict=True)])
         stacked = torch.zeros(len(blocks), len(blocks[0]), *self._size, device=self._grid.device)
         for target, block in zip(stacked, blocks, strict=True):
             target[:, : block.shape[1], : block.shape[2], : block.shape[3]].copy_(block, non_blocking=True)
-        return F.grid_sample(stacked, self._grid, "nearest" if nearest else "bilinear", align_corners=False)
+        return F.grid_sample(stacked, grid, "nearest" if nearest else "bilinear", align_corners=False)
 
 
 def _spread(knots: Tensor, patch: Sequence[int]) -> Tensor:

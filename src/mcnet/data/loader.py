@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from mcnet.config.run_config import RunConfig
 from mcnet.data.batch import Batch, Clock
@@ -21,8 +23,6 @@ from mcnet.runtime.ranks import Ranks
 
 _FOREGROUND_SEARCH_COST = 0.05
 """The share of the time that may go into finding the foreground of unlabelled scans."""
-_CT_INTENSITY = 0.3
-"""Hounsfield values carry meaning, so they are varied less."""
 
 Reads = list[tuple[int, Box]]
 
@@ -35,13 +35,19 @@ class Loader:
         config: Decides sampling and augmentation.
         ranks: Each rank draws its own patches.
         extras: From a whole (channels, x, y, z) scan to further channels, if the method has any.
+        pointwise: Whether the method can do with a sample of the voxels.
 
     Attributes:
         unlabelled_used: The unlabelled scans that a patch has come from.
     """
 
     def __init__(
-        self, store: Store, config: RunConfig, ranks: Ranks, extras: Callable[[Tensor], Tensor] | None = None
+        self,
+        store: Store,
+        config: RunConfig,
+        ranks: Ranks,
+        extras: Callable[[Tensor], Tensor] | None = None,
+        pointwise: bool = False,
     ) -> None:
         self.store, self.config, self.ranks, self.device = store, config, ranks, ranks.device
         self.sampler = Sampler(config.plan, config.augmentation, config.seed, store.shapes)
@@ -50,8 +56,10 @@ class Loader:
         self.unlabelled_used: set[int] = set()
         self.pseudo_labels: PseudoLabels | None = None
         self._make_extras = extras
+        self._samples_voxels = pointwise and config.augmentation.sample_voxels and max(config.spec.stem) > 1
         self.extras = ScanMaps(self._scan_extras, keep=store.resident)
-        strengths = [_CT_INTENSITY if channel.kind == "ct" else 1.0 for channel in config.plan.normalisation]
+        for_ct = config.augmentation.ct_intensity
+        strengths = [for_ct if channel.kind == "ct" else 1.0 for channel in config.plan.normalisation]
         self._strength = upload(strengths, self.device)
         self._reader = ThreadPoolExecutor(1)
         self._ahead: tuple[Reads, Future[list[Tensor]]] | None = None
@@ -79,8 +87,9 @@ class Loader:
         self.unlabelled_used.update(scan for scan, _ in reads[counts[0] :])
         cutter = Cutter(placements, [box for _, box in reads], self.config.plan.patch, self.device)
         images = cutter.cut(self._images(reads, step, counts))
+        sampled, parts = self._sampled_voxels(step, len(reads))
         # One is added to each class index, so that 0 can mean padding.
-        labels = cutter.cut([self._mask(scan, box) + 1 for scan, box in reads], nearest=True)
+        labels = cutter.cut([self._mask(scan, box) + 1 for scan, box in reads], nearest=True, parts=parts)
         extras = images[:, :0]
         if self._make_extras:
             extras = cutter.cut([self.extras.block(scan, box) for scan, box in reads])
@@ -96,6 +105,8 @@ class Loader:
             extras=extras,
             clock=Clock(*(value.clone() for value in upload(clock, self.device))),
             pseudo_labels=one_hot[counts[0] :],
+            sampled=upload(sampled, self.device).long(),
+            dice=self.config.optimiser.dice,
         )
 
     def placements(self, step: int, counts: tuple[int, int]) -> list[Placement]:
@@ -137,6 +148,16 @@ class Loader:
         self.foreground[first:] = [[points.numpy() for points in classes] for classes in state["foreground"]]
         self.unlabelled_used = {first + number for number in state["unlabelled_used"]}
 
+    def _sampled_voxels(self, step: int, patches: int) -> tuple[list[int], list[Box]]:
+        """Each patch takes another voxel of the stem's blocks, so that all get their turn in any few steps."""
+        stem, numbers, parts = self.config.spec.stem, [], []
+        for patch in range(patches if self._samples_voxels else 0):
+            # An odd stride, so that labelled and unlabelled patches each visit every voxel.
+            numbers.append((step * (patches | 1) + patch) % math.prod(stem))
+            corner = np.unravel_index(numbers[-1], stem)
+            parts.append(tuple(slice(int(first), None, side) for first, side in zip(corner, stem, strict=True)))
+        return numbers, parts
+
     def _reads(self, placements: list[Placement]) -> Reads:
         patch = self.config.plan.patch
         return [(one.scan, source_box(one, patch, self.store.shapes[one.scan])) for one in placements]
@@ -162,6 +183,8 @@ class Loader:
 
     def _varied(self, images: Tensor, inside: Tensor) -> Tensor:
         augmentation = self.config.augmentation
+        if inside.shape[2:] != images.shape[2:]:
+            inside = F.interpolate(inside, images.shape[2:])
         if augmentation.texture:
             images = vary_texture(images, self._strength * augmentation.texture, self.config.plan.slice_axis) * inside
         if augmentation.intensity:

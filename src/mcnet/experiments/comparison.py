@@ -16,9 +16,9 @@ from mcnet.methods import RECONSTRUCTIONS
 from mcnet.runtime.progress import duration, say
 from mcnet.runtime.ranks import Ranks
 from mcnet.storage.files import remove_own, write_csv, write_text
-from mcnet.storage.formats import read_stored, write_stored
+from mcnet.storage.formats import FORMAT, read_stored, write_stored
 from mcnet.storage.ledger import RESUME
-from mcnet.storage.upgrades import earlier_cell_names, earlier_comparison
+from mcnet.storage.upgrades import comparison_began_in, earlier_cell_names, settings_of_format
 from mcnet.training.fitting import expected_seconds, fit_request
 from mcnet.training.request import Request
 
@@ -47,17 +47,21 @@ class Job(NamedTuple):
     cohort: Cohort
 
 
-def kept_planning(folder: Path) -> dict[str, Any]:
-    """The settings by which a folder's cells go on being planned, where today's defaults are others."""
+def _began_in(folder: Path) -> int:
     if (folder / _COMPARISON).exists():
-        return read_stored("comparison", folder / _COMPARISON)["planning"]
-    return earlier_comparison(folder)["planning"]
+        return read_stored("comparison", folder / _COMPARISON)["began_in_format"]
+    return comparison_began_in(folder) or FORMAT
+
+
+def kept_settings(folder: Path, recipe: str, asked: dict[str, Any]) -> dict[str, Any]:
+    """The defaults that a folder's cells began with, where today's are others."""
+    return settings_of_format(_began_in(folder), recipe, asked)
 
 
 def begin(folder: Path, merge: Sequence[Path]) -> None:
     """Set up a claimed folder, and copy into it the records of other folders or files."""
     if not (folder / _COMPARISON).exists():
-        write_stored(folder / _COMPARISON, {"planning": kept_planning(folder)})
+        write_stored(folder / _COMPARISON, {"began_in_format": _began_in(folder)})
     here = read_records(folder / RECORDS)
     for source in merge:
         place = source / RECORDS if (source / RECORDS).is_dir() else source

@@ -15,7 +15,8 @@ _SLAB_VALUES = 2**24
 _SLAB_ROWS = 24
 
 
-def _weights(source: int, target: int) -> np.ndarray:
+def linear_weights(source: int, target: int) -> np.ndarray:
+    """The (target, source) matrix that resamples one axis."""
     ratio = source / target
     centres = (np.arange(target) + 0.5) * ratio - 0.5
     # Enlarging interpolates; shrinking averages over the larger voxel's footprint.
@@ -31,7 +32,7 @@ def resample_slabs(
 
     The slabs are float32 arrays of `library`, which may be any with NumPy's functions, and stay on their device.
     """
-    weights = list(map(_weights, source, target))
+    weights = list(map(linear_weights, source, target))
     lowest = (weights[0] > 0).argmax(1).tolist()
     highest = (source[0] - (weights[0][:, ::-1] > 0).argmax(1)).tolist()
     held, held_from, done = None, 0, 0

@@ -16,13 +16,13 @@ from mcnet.config.resolving import EarlierModel
 from mcnet.config.settings import Positive, PredictionSettings, SlidingWindows
 from mcnet.errors import Refusal, note
 from mcnet.imaging import Grid, Volume, read_volume
-from mcnet.imaging.resampling import resample_slabs
 from mcnet.inference.card import Card, read_model
+from mcnet.inference.enlarging import labelled_slabs
 from mcnet.inference.postprocessing import postprocess
 from mcnet.inference.review import Confidence, class_flags, scan_flags
 from mcnet.inference.segmentation import Segmentation
 from mcnet.inference.sliding_windows import Windows, auto_windows, averaged_slabs, paper_windows, with_shifted_pass
-from mcnet.inference.uncertainty import argmax, predict_window, with_dropout
+from mcnet.inference.uncertainty import predict_window, with_dropout
 from mcnet.networks import VNet
 from mcnet.runtime.devices import GIB, choose_device, describe, has_fast_bfloat16, own_random_state
 from mcnet.storage.files import AnyPath
@@ -146,13 +146,15 @@ class Model:
         with torch.inference_mode(), own_random_state(self.device):
             if options.uncertainty == "dropout":
                 torch.manual_seed(0)
-            for rows, slab in resample_slabs(slabs, plan.shape(grid), shape, torch):
-                for target, values in zip((indices, certainty), argmax(slab[:-1]), strict=True):
-                    torch.from_numpy(target[rows]).copy_(values)
+            for slab in labelled_slabs(slabs, plan.shape(grid), shape, self.device, options.probabilities):
+                torch.from_numpy(indices[slab.rows]).copy_(slab.indices)
+                torch.from_numpy(certainty[slab.rows]).copy_(slab.certainty)
                 # Finer steps than this mean nothing, and would make the saved map many times larger.
-                torch.from_numpy(uncertainty[rows]).copy_(slab[-1].clip(0, 1).mul_(1024).round_().div_(1024))
-                if probabilities is not None:
-                    probabilities[:, rows] = slab[:-1].cpu().numpy()
+                torch.from_numpy(uncertainty[slab.rows]).copy_(
+                    slab.uncertainty.clip(0, 1).mul_(1024).round_().div_(1024)
+                )
+                if probabilities is not None and slab.probabilities is not None:
+                    torch.from_numpy(probabilities[:, slab.rows]).copy_(slab.probabilities)
 
         smallest = np.zeros(len(classes.values))
         if plan.smallest_components and plan.shares_unit(grid):

@@ -31,10 +31,18 @@ def normalised_entropy(probabilities: Tensor) -> Tensor:
     return torch.special.entr(probabilities).sum(1, keepdim=True) / math.log(probabilities.shape[1])
 
 
+def _mean(tensors: Sequence[Tensor]) -> Tensor:
+    """Without stacking them, which would copy every class of every voxel once more."""
+    mean = tensors[0]
+    for count, tensor in enumerate(tensors[1:], 2):
+        mean = mean.lerp(tensor, 1 / count)
+    return mean
+
+
 def disagreement(probabilities: Sequence[Tensor]) -> Tensor:
     """Half the summed absolute difference of two decoders' probabilities, averaged over the pairs."""
-    pairs = [(one - other).abs().sum(1, keepdim=True) / 2 for one, other in combinations(probabilities, 2)]
-    return torch.stack(pairs).mean(0)
+    pairs = [(one - other).abs_().sum(1, keepdim=True) / 2 for one, other in combinations(probabilities, 2)]
+    return _mean(pairs)
 
 
 def with_dropout(network: VNet) -> VNet:
@@ -54,7 +62,7 @@ def predict_window(
     images = images.contiguous(memory_format=torch.channels_last_3d)
 
     def tested(probabilities: list[Tensor]) -> Tensor:
-        return torch.stack([probabilities[index] for index in decoders]).mean(0)
+        return _mean([probabilities[index] for index in decoders])
 
     def each_decoder(model: VNet) -> list[Tensor]:
         return [logits.softmax(1) for logits in model(images).logits]

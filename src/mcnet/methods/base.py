@@ -104,6 +104,9 @@ class Method:
     fast_path: ClassVar[bool] = False
     """Set it if `losses` keeps no state in Python and never branches on a tensor's value. On CUDA each update is then
     recorded once as a graph and replayed. A subclass must set it again."""
+    pointwise: ClassVar[bool] = False
+    """Set it if `losses` treats each voxel alike and calls `network(batch.images, batch.sampled)`. It then gets a
+    sample of the voxels, which is faster. A subclass must set it again."""
     reconstruction: ClassVar[bool] = False
     """Whether it was rebuilt from its paper, for want of public training code."""
     authors: ClassVar[Mapping[str, Any]] = {}

@@ -49,16 +49,28 @@ def labelled_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
     return cross_entropy(logits[batch.labelled], batch.targets, batch.valid[batch.labelled])
 
 
-def segmentation_loss(logits: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
-    """The mean of cross-entropy and the foreground classes' squared Dice, on the first patches, which have targets."""
+def present_dice(probabilities: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
+    """The linear Dice loss, as the mean over the foreground classes that the targets hold.
+
+    A class that a batch lacks would otherwise only ever be pushed down, and under squared Dice it never recovers.
+    """
+    is_present = (targets * weight).sum(_ALL_BUT_CLASSES)[1:] > 0
+    return (dice_losses(probabilities, targets, weight, power=1)[1:] * is_present).sum() / is_present.sum().clamp(min=1)
+
+
+def segmentation_loss(logits: Tensor, targets: Tensor, batch: Batch) -> Tensor:
+    """The mean of cross-entropy and the recipe's Dice loss, on the batch's first patches, which `targets` is for."""
     first = slice(len(targets))
-    entropy_term = cross_entropy(logits[first], targets, weight[first])
-    return (entropy_term + dice_losses(logits[first].softmax(1), targets, weight[first])[1:].mean()) / 2
+    weight = batch.valid[first]
+    entropy_term = cross_entropy(logits[first], targets, weight)
+    if batch.dice == "present":
+        return (entropy_term + present_dice(logits[first].softmax(1), targets, weight)) / 2
+    return (entropy_term + dice_losses(logits[first].softmax(1), targets, weight)[1:].mean()) / 2
 
 
 def supervised_loss(logits: Tensor, batch: Batch) -> Tensor:
     """The field's usual loss: `segmentation_loss` on the labelled patches, which come first in `logits`."""
-    return segmentation_loss(logits, batch.targets, batch.valid)
+    return segmentation_loss(logits, batch.targets, batch)
 
 
 def sharpen(logits: Tensor, temperature: float) -> Tensor:

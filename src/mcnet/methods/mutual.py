@@ -18,6 +18,7 @@ class MCNet(Method):
 
     name = "mcnet"
     fast_path = True
+    pointwise = True
     authors = _RELEASED
 
     decoders: tuple[Upsampling, ...] = ("transposed", "trilinear")
@@ -46,7 +47,7 @@ class MCNet(Method):
         return (0,) if self.tested == "first" else None
 
     def losses(self, nets: Nets, batch: Batch) -> Losses:
-        logits = nets.student(batch.images).logits
+        logits = nets.student(batch.images, batch.sampled).logits
         dice = torch.stack([foreground_dice(own, batch, power=1, smooth=1e-8) for own in logits]).sum()
         if self.consistency == "none":
             return {"dice": self.dice_weight * dice}
@@ -66,6 +67,7 @@ class MCNetPlus(MCNet):
 
     name = "mcnet-plus"
     fast_path = True
+    pointwise = True
 
     decoders: tuple[Upsampling, ...] = ("transposed", "trilinear", "nearest")
     """How each decoder upsamples."""

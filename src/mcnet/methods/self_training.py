@@ -18,6 +18,7 @@ class MCNetST(Method):
 
     name = "mcnet-st"
     fast_path = True
+    pointwise = True
 
     rounds: int | None = None
     """Of self-training, after a first round on the labelled scans. Default: up to 2, as the budget allows."""
@@ -52,9 +53,9 @@ class MCNetST(Method):
         nets.teacher.load_state_dict(nets.student.state_dict())
 
     def losses(self, nets: Nets, batch: Batch) -> Losses:
-        logits = nets.student(batch.images).logits
+        logits = nets.student(batch.images, batch.sampled).logits
         targets = torch.cat([batch.targets, batch.pseudo_labels])
-        masks = torch.stack([segmentation_loss(own, targets, batch.valid) for own in logits]).mean()
+        masks = torch.stack([segmentation_loss(own, targets, batch) for own in logits]).mean()
         if not self.consistency_weight:
             return {"masks": masks}
         errors = [

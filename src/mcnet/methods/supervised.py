@@ -12,9 +12,10 @@ class Supervised(Method):
 
     name = "supervised"
     fast_path = True
+    pointwise = True
 
     def phases(self, labelled: int, unlabelled: int) -> Sequence[Phase]:
         return [Phase([Update(self.losses)], (labelled + unlabelled, 0))]
 
     def losses(self, nets: Nets, batch: Batch) -> Losses:
-        return {"supervised": supervised_loss(nets.student(batch.images).logits[0], batch)}
+        return {"supervised": supervised_loss(nets.student(batch.images, batch.sampled).logits[0], batch)}

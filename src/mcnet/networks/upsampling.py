@@ -37,6 +37,6 @@ class Trilinear(nn.Module):
         self.factors, self.aligned_corners = factors, aligned_corners
 
     def forward(self, features: Tensor) -> Tensor:
-        if features.requires_grad and not features.is_cpu:
+        if features.requires_grad and not (features.is_cpu and self.aligned_corners):
             return separable_trilinear(features, self.factors, self.aligned_corners)
         return F.interpolate(features, scale_factor=self.factors, mode="trilinear", align_corners=self.aligned_corners)

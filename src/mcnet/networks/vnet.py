@@ -4,6 +4,7 @@ import copy
 import math
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
@@ -57,10 +58,28 @@ class Head(Convolution):
     def __init__(self, spec: NetworkSpec, outputs: int) -> None:
         super().__init__(spec.widths[0], outputs * math.prod(spec.stem), 1)
         self.stem = spec.stem
+        for parameter in self.parameters():
+            # Neighbours start alike, so that no checkerboard has to be unlearned.
+            blocks = parameter.detach().unflatten(0, (outputs, -1))
+            blocks[:, 1:] = blocks[:, :1]
 
     def forward(self, input: Tensor) -> Tensor:
         blocks = super().forward(input).unflatten(1, (-1, *self.stem)).permute(0, 1, 5, 2, 6, 3, 7, 4)
         return blocks.contiguous().float().flatten(6).flatten(4, 5).flatten(2, 3)
+
+    def at(self, features: Tensor, sampled: Tensor) -> Tensor:
+        """One voxel of each of the stem's blocks: for each patch, the one with that number."""
+        assert self.bias is not None
+        block = math.prod(self.stem)
+        weights = torch.cat([self.weight.flatten(1), self.bias[:, None]], 1).unflatten(0, (-1, block))
+        # A block's voxels share most of each gradient, or a rare class would have to be learned once for each of them.
+        shared = weights / 2 + weights.mean(1, keepdim=True)
+        weights = weights.detach() + (shared - shared.detach())
+        # A product with a one-hot choice has a plain gradient, which indexing has not.
+        choice = (sampled[:, None] == torch.arange(block, device=sampled.device)).float()
+        chosen = torch.einsum("pb,obi->pio", choice, weights)
+        outputs = torch.baddbmm(chosen[:, -1:], features.movedim(1, -1).flatten(1, 3), chosen[:, :-1])
+        return outputs.mT.contiguous().float().unflatten(2, features.shape[2:])
 
 
 class Encoder(nn.Module):
@@ -97,10 +116,12 @@ class Decoder(nn.Module):
         self.dropout = nn.Dropout3d(spec.dropout)
         self.head = Head(spec, spec.classes)
 
-    def forward(self, features: Tensor, skips: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Tensor, skips: list[Tensor], sampled: Tensor | None = None) -> tuple[Tensor, Tensor]:
         for level in reversed(range(len(skips))):
             features = self.stages[level](self.ups[level](features) + skips[level])
         features = self.dropout(features)
+        if sampled is not None and len(sampled):
+            return self.head.at(features, sampled), features
         return self.head(features), features
 
 
@@ -115,10 +136,16 @@ class VNet(nn.Module):
         self.decoders = nn.ModuleList(Decoder(spec, kind) for kind in spec.decoders)
         self.distance_head = Head(spec, spec.classes - 1) if spec.distance_head else None
 
-    def forward(self, images: Tensor) -> Output:
+    def forward(self, images: Tensor, sampled: Tensor | None = None) -> Output:
+        """Segment (patch, channel, x, y, z) images.
+
+        Args:
+            images: Each side must be a multiple of `spec.multiple`.
+            sampled: `Batch.sampled`, to have logits only at the voxels that the batch has targets for.
+        """
         *skips, bottleneck = self.encoder(images)
         dropped = self.dropout(bottleneck)
-        decoded = [decoder(dropped, skips) for decoder in self.decoders]
+        decoded = [decoder(dropped, skips, sampled) for decoder in self.decoders]
         features = decoded[0][1]
         distances = None if self.distance_head is None else self.distance_head(features).tanh()
         return Output([logits for logits, _ in decoded], bottleneck, features, distances)

@@ -4,15 +4,19 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 T = TypeVar("T")
 _WARM_UPS = 2
 """Compilation and cuDNN's search for kernels wait for the device, which a recording must not."""
 
 
+def _tensors(inputs: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(inputs) if isinstance(leaf, torch.Tensor)]
+
+
 class Replay(Generic[T]):
-    """`work` takes tensors of fixed shapes and must launch the same kernels each time.
+    """`work` takes tensors of fixed shapes, or values that never change, and must launch the same kernels each time.
 
     Each call overwrites the tensors that the last one returned.
     """
@@ -27,12 +31,12 @@ class Replay(Generic[T]):
         if self._calls <= _WARM_UPS:
             return self._warm_up(inputs)
         if self._recording is None:
-            graph, held = torch.cuda.CUDAGraph(), tree_map(torch.clone, inputs)
+            graph, held = torch.cuda.CUDAGraph(), tree_map_only(torch.Tensor, torch.clone, inputs)
             # Thread-local, because other threads read scans ahead and watch over the ranks.
             with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
                 self._recording = graph, held, self._work(*held)
         graph, held, outputs = self._recording
-        torch._foreach_copy_(tree_leaves(held), tree_leaves(inputs))
+        torch._foreach_copy_(_tensors(held), _tensors(inputs))
         graph.replay()
         return outputs
 

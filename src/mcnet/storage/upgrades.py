@@ -18,8 +18,9 @@ _SECOND_AUTO = {
     "learning_rate": 0.01, "weight_decay": 0.03, "windows": "shifted",
 }  # fmt: skip
 """Where the `auto` recipes of releases 0.1 and 0.2 differ."""
-_EARLIER_PLANNING = {"normalisation": "z-score", "keep_small_components": False}
-"""How both planned a network."""
+_EARLIER_PLANNING = {"normalisation": "z-score", "keep_small_components": False, "coarsen_for_context": False}
+_EARLIER_TRAINING = {"sample_voxels": False, "dice": "published", "ct_intensity": 0.3, "foreground_share": 0.5}
+"""How both planned a network, and how both trained under `auto`."""
 _SETTINGS_OF_FORMAT_2 = """
     steps minutes labelled_patches unlabelled_patches network patch patch_voxels target_spacing width stem
     light_decoders dropout crop quarter_turns flips rotation scaling elastic texture intensity foreground_share
@@ -39,7 +40,7 @@ def _settings_to_3(settings: Content, device: str) -> None:
         settings.update(light_decoders=False, elastic=0.0, texture=0.0)
         settings["patch_voxels"] = _first_size(device)["patch_voxels"]
     settings["recipe"] = settings["recipe"].removesuffix("-0.1")
-    settings.update(_EARLIER_PLANNING, use_unlabelled=True)
+    settings.update(_EARLIER_PLANNING | _EARLIER_TRAINING | settings, use_unlabelled=True)
     if settings["network"] == "paper":
         settings["normalisation"] = "keep-standardised"
 
@@ -74,7 +75,7 @@ def _run_to_3(run: Content) -> None:
         return {name: identity.pop(name) for name in names}
 
     run["fingerprints"] = taken("ranks", "folds", *(name for name in identity if name.startswith(("case ", "the "))))
-    settings = taken(*_SETTINGS_OF_FORMAT_2, *_EARLIER_PLANNING, "use_unlabelled")
+    settings = taken(*{*_SETTINGS_OF_FORMAT_2, *_EARLIER_PLANNING, *_EARLIER_TRAINING, "use_unlabelled"})
     run["request"] = taken("method", "recipe", "seed") | {
         "settings": {name: value for name, value in settings.items() if value is not None},
         "method_settings": identity,
@@ -91,8 +92,12 @@ def _cell_name(cell: Content) -> str:
     return f"{re.sub(r'[^A-Za-z0-9-]', '_', cell['method'])}-{cell['labelled']}-seed{cell['seed']}-{digest(cell)}"
 
 
-def _is_planned(protocol: Content) -> bool:
-    return protocol["changes"].get("network", "planned" if protocol["recipe"] == "auto" else "paper") == "planned"
+def _earlier_settings(recipe: str, changes: Content) -> Content:
+    """Where a recipe with these changes differed from today's."""
+    settings = dict(_EARLIER_TRAINING) if recipe == "auto" else {}
+    if changes.get("network", "planned" if recipe == "auto" else "paper") == "planned":
+        settings |= _EARLIER_PLANNING
+    return settings
 
 
 def _record_to_3(record: Content) -> None:
@@ -103,8 +108,7 @@ def _record_to_3(record: Content) -> None:
     if protocol.pop("edition", 1) == 1 and protocol["recipe"] == "auto":
         changes = _FIRST_AUTO | _first_size(protocol["hardware"]) | protocol["changes"]
         protocol["changes"] = {name: value for name, value in changes.items() if value != _SECOND_AUTO.get(name)}
-    if _is_planned(protocol):
-        protocol["changes"] |= _EARLIER_PLANNING
+    protocol["changes"] = _earlier_settings(protocol["recipe"], protocol["changes"]) | protocol["changes"]
     indices = ", ".join(str(index or "all together") for index in record["postprocessing"])
     record["postprocessing"] = f"largest component of the classes {indices}" if indices else "none"
     _training_to_3(record["training"])
@@ -119,27 +123,32 @@ UPGRADES: dict[tuple[str, int], Callable[[Content], None]] = {
 """By the kind of file and the format that a step leads to. Format 2 only added fields that have defaults."""
 
 
-def earlier_comparison(folder: Path) -> Content:
-    """The content of the comparison.json that a folder of `compare` did not have before format 3."""
-    has_work = any(folder.glob("records/*.json")) or any(folder.glob("runs/*"))
-    return {"planning": dict(_EARLIER_PLANNING) if has_work else {}}
+def comparison_began_in(folder: Path) -> int | None:
+    """The format in which a folder of `compare` without a comparison.json began; None if it has no work yet."""
+    return 2 if any(folder.glob("records/*.json")) or any(folder.glob("runs/*")) else None
+
+
+def settings_of_format(number: int, recipe: str, changes: Content) -> Content:
+    """What makes today's recipe, with these changes, the one of the release that wrote that format."""
+    return _earlier_settings(recipe, changes) if number < 3 else {}
 
 
 def earlier_cell_names(cell: Content) -> list[str]:
     """What a cell's folder may have been called before format 3."""
     cell = {name: value for name, value in cell.items() if name != "code"}
     protocol = cell["protocol"]
+    earlier = _earlier_settings(protocol["recipe"], protocol["changes"])
 
     def name_without(implied: Content, **more: int) -> str:
         changes = {name: value for name, value in protocol["changes"].items() if value != implied.get(name)}
         return _cell_name(cell | {"protocol": protocol | {"changes": changes, **more}})
 
-    if _is_planned(protocol) and not _EARLIER_PLANNING.items() <= protocol["changes"].items():
+    if not earlier.keys() <= protocol["changes"].keys():
         return []
     if protocol["recipe"] != "auto":
-        return [name_without(_EARLIER_PLANNING)]
-    names = [name_without(_EARLIER_PLANNING, edition=2)]
+        return [name_without(earlier)]
+    names = [name_without(earlier, edition=2)]
     first = _FIRST_AUTO | _first_size(protocol["hardware"])
     if first.keys() <= protocol["changes"].keys():
-        names.append(name_without(_EARLIER_PLANNING | first))
+        names.append(name_without(earlier | first))
     return names

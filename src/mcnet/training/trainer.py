@@ -35,6 +35,11 @@ class Position:
     """Skipped in a row."""
 
 
+def _declares(method: Method, promise: str) -> bool:
+    """Not inherited, since a subclass's own `losses` may not keep its parent's promise."""
+    return bool(vars(type(method)).get(promise))
+
+
 class Trainer:
     """A run's networks, optimisers, loader and position.
 
@@ -57,7 +62,8 @@ class Trainer:
                 module.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
         self.ema = frozen_copy(self.nets.student) if config.optimiser.averaging else None
         has_extras = type(method).scan_extras is not Method.scan_extras
-        self.loader = Loader(store, config, ranks, partial(method.scan_extras, self.nets) if has_extras else None)
+        extras = partial(method.scan_extras, self.nets) if has_extras else None
+        self.loader = Loader(store, config, ranks, extras, _declares(method, "pointwise"))
         self.phases = method.phases(config.budget.labelled_patches, config.budget.unlabelled_patches)
         self._check_names()
         self.position = Position()
@@ -168,9 +174,7 @@ class Trainer:
     def _take_up_phase(self) -> Stepper:
         phase = self.phases[self.position.phase]
         self.loader.set_teacher(getattr(self.nets, phase.teacher) if phase.teacher else None, self.position.phase_start)
-        # Not inherited: a subclass may keep state in Python, which a recording of its kernels would silently freeze.
-        fast_path = vars(type(self.method)).get("fast_path", False)
-        return Stepper(phase, self.nets, self.config, self.ranks, fast_path)
+        return Stepper(phase, self.nets, self.config, self.ranks, _declares(self.method, "fast_path"))
 
     def _reseed(self) -> None:
         """Each step's random draws follow from its number, so a resumed run needs no saved generator."""

@@ -9,7 +9,7 @@ from typing import Any, Literal, Unpack
 from mcnet.cohort import Case, Cohort, Findings, ScanCache
 from mcnet.cohort.layouts import chosen, find_cases
 from mcnet.cohort.patients import patient_groups
-from mcnet.config.presets import default_method, preset
+from mcnet.config.presets import default_method
 from mcnet.config.resolving import mirroring_notes
 from mcnet.config.settings import Count, NonNegative, ReadingSettings, Seed, Settings, TrainKeywords
 from mcnet.errors import Refusal, listing, note, recording_failure, unknown
@@ -69,8 +69,7 @@ def compare(
     reading = ReadOptions(**subset(ReadingSettings, settings))
     keywords = {name: value for name, value in settings.items() if name not in vars(reading)}
     ranks.on_first(lambda: require_usable(folder, "compare", resume=True))
-    if keywords.get("network", preset(recipe)["network"]) == "planned":
-        keywords = _with_kept_planning(folder, keywords, ranks)
+    keywords = _with_kept_settings(folder, recipe, keywords, ranks)
 
     found = find_cases(source, Findings())[0]
     available = sum(1 for case in found if case.mask and not case.held_out)
@@ -112,11 +111,11 @@ def compare(
     return Comparison(tables, [cell.name for cell in cells if cell not in done], failures)
 
 
-def _with_kept_planning(folder: Path, keywords: dict[str, Any], ranks: Ranks) -> dict[str, Any]:
-    kept = ranks.on_first(lambda: comparison.kept_planning(folder))
+def _with_kept_settings(folder: Path, recipe: str, keywords: dict[str, Any], ranks: Ranks) -> dict[str, Any]:
+    kept = ranks.on_first(lambda: comparison.kept_settings(folder, recipe, keywords))
     if kept and ranks.first:
         shown = listing(f"{name} {value}" for name, value in kept.items())
-        note(f"{folder} keeps the planning that it began with ({shown}). A new folder takes today's.")
+        note(f"{folder} keeps the defaults that it began with ({shown}). A new folder takes today's.")
     return kept | keywords
 
 
