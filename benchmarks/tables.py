@@ -76,6 +76,16 @@ def postprocessing() -> str:
     return "\n".join(lines) + "\n"
 
 
+def against_nnunet() -> str:
+    records = [json.loads(path.read_text()) for path in (ROOT / "results/nnunet").glob("*.json")]
+    lines = ["| Tool | Minutes | Steps | Dice |", "|---|---|---|---|"]
+    for one in sorted(records, key=lambda record: (record["tool"], record["minutes"])):
+        lines.append(
+            f"| {one['tool']} {one['version']} | {one['minutes']:g} | {one['steps']:,} | {100 * one['dice']:.2f} |"
+        )
+    return "\n".join(lines) + "\n"
+
+
 def outline_next() -> str:
     rounds = json.loads((ROOT / "results/outline-next.json").read_text())["dice"]
     rows = {seed: list(dice.values()) for seed, dice in rounds.items()}
@@ -91,25 +101,28 @@ def main() -> None:
     records, page = read_records(ROOT / "results/records"), ROOT / "docs/results.md"
     auto = [record for record in records if record.cell.protocol.recipe == "auto"]
     timed = [record for record in auto if "minutes" in record.cell.protocol.changes]
+    current = [record for record in timed if "dice" not in record.cell.protocol.changes]
     made = {
-        "default": by_protocol(timed),
+        "default": by_protocol(current),
+        "seeds": by_protocol([record for record in timed if record not in current]),
+        "nnunet": against_nnunet(),
         "ablation": ablation(),
         "postprocessing": postprocessing(),
         "methods": by_protocol([record for record in auto if record not in timed]),
-        "review": review_order(timed),
+        "review": review_order(current),
         "outline": outline_next(),
         "paper": paper_tables(records),
     }
     text = page.read_text(encoding="utf-8")
-    current = re.sub(
+    written = re.sub(
         r"<!-- (\w+) -->\n.*?<!-- end -->",
         lambda found: f"<!-- {found[1]} -->\n{made[found[1]]}<!-- end -->",
         text,
         flags=re.DOTALL,
     )
     if "--check" in sys.argv:
-        sys.exit(None if current == text else "docs/results.md is out of date. Run: python benchmarks/tables.py")
-    page.write_text(current, encoding="utf-8")
+        sys.exit(None if written == text else "docs/results.md is out of date. Run: python benchmarks/tables.py")
+    page.write_text(written, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from mcnet.methods.self_training import MCNetST
 from mcnet.storage.files import read_json, write_json
 from mcnet.training.checkpoint import Checkpoints
 
-FIRST, SECOND = (Path(__file__).parent / "stored" / f"format-{number}" for number in (1, 2))
+FIRST, SECOND, THIRD = (Path(__file__).parent / "stored" / f"format-{number}" for number in (1, 2, 3))
 
 
 def unfinished(stored, phantoms, root):
@@ -101,3 +101,18 @@ def test_an_unfinished_cell_of_format_2_goes_on(phantoms, tmp_path, monkeypatch)
     log = [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
     assert log[:160] == Checkpoints(SECOND).load()["log"][:160]
     assert [path.name for path in (tmp_path / "runs").iterdir()] == [run.name]
+
+
+def test_a_model_a_record_and_a_prediction_folder_of_format_3_open(phantoms, tmp_path):
+    voxels = mcnet.load(THIRD / "model").predict(phantom(99, (16, 16, 16))[0]).voxels
+    assert voxels == pytest.approx({"chamber": 91, "wall": 77}, abs=2)
+    assert read_record(THIRD / "record.json").name == "supervised-4-seed0-041c8c63"
+    shutil.copy(THIRD / "prediction.json", tmp_path)
+    assert len(mcnet.predict(THIRD / "model", phantoms, tmp_path, resume=True).results) == 3
+
+
+def test_an_unfinished_run_of_format_3_goes_on_without_its_flags(phantoms, tmp_path):
+    mcnet.train(phantoms, unfinished(THIRD, phantoms, tmp_path), resume=True, predict=False)
+    log = [json.loads(line) for line in (tmp_path / "run/log.jsonl").read_text().splitlines()]
+    assert next(line["masks"] for line in log if line["step"] > 332) < 0.5  # Untrained, it is 1.07.
+    assert (log[:160], log[-1]["step"]) == (Checkpoints(THIRD).load()["log"][:160], 400)
