@@ -53,7 +53,7 @@ def review_order(records: list[Record]) -> str:
         correlation = spearmanr([record.confidence[case] for case in sorted(record.confidence)], dice)[0]
         found.setdefault(f"{record.data_name} | {record.cell.method} | {len(dice)}", []).append(f"{correlation:.2f}")
     lines = [f"| {row} | {' '.join(by_seed)} |" for row, by_seed in found.items()]
-    return "\n".join(["| Data | Method | Test scans | Spearman, by seed |", "|---|---|---|---|", *lines]) + "\n"
+    return "\n".join(["| Data | Method | Test scans | Spearman, by run |", "|---|---|---|---|", *lines]) + "\n"
 
 
 def ablation() -> str:
