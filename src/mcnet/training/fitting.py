@@ -19,7 +19,7 @@ from mcnet.storage.files import as_json
 from mcnet.storage.ledger import RESUME
 from mcnet.training.checkpoint import Checkpoints
 from mcnet.training.loop import advance, fit
-from mcnet.training.request import Request
+from mcnet.training.request import Request, takes_unlabelled
 from mcnet.training.run_folder import LOG, begin
 from mcnet.training.trainer import Trainer
 
@@ -29,7 +29,7 @@ def make_trainer(
 ) -> Trainer:
     """Prepare the scans that the method will use, and build its networks."""
     budget = config.budget
-    if not any(phase.patches[1] for phase in method.phases(budget.labelled_patches, budget.unlabelled_patches)):
+    if not takes_unlabelled(method, budget.labelled_patches, budget.unlabelled_patches):
         cohort = replace(cohort, cases=cohort.labelled)
     elif not budget.use_unlabelled:
         # The method runs unchanged, with the labelled scans in the unlabelled ones' place.

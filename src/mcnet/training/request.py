@@ -16,6 +16,11 @@ from mcnet.storage.files import as_json
 from mcnet.validation import field_types, subset, validated_keywords
 
 
+def takes_unlabelled(method: Method, labelled_patches: int, unlabelled_patches: int) -> bool:
+    """Whether any of a method's phases takes unlabelled patches."""
+    return any(phase.patches[1] for phase in method.phases(labelled_patches, unlabelled_patches))
+
+
 @dataclass(frozen=True)
 class Request:
     """It becomes a `RunConfig` once it meets a cohort. The folds of a cross-validation share one."""
@@ -54,8 +59,7 @@ class Request:
     @property
     def uses_unlabelled(self) -> bool:
         """Whether any phase takes unlabelled patches."""
-        phases = self.method.phases(self.settings["labelled_patches"], self.settings["unlabelled_patches"])
-        return any(phase.patches[1] for phase in phases)
+        return takes_unlabelled(self.method, self.settings["labelled_patches"], self.settings["unlabelled_patches"])
 
     def for_budget(self) -> "Request":
         """With the method's settings filled in that depend on the number of steps."""
