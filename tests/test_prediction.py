@@ -17,6 +17,7 @@ from scipy.stats import entropy
 
 import mcnet
 from mcnet.cohort.phantoms import phantom
+from mcnet.inference import uncertainty
 from mcnet.inference.postprocessing import postprocess
 from mcnet.inference.review import AT_EDGE, EMPTY, ODD_VOLUME, class_flags
 from mcnet.inference.sliding_windows import Windows, auto_windows, averaged_slabs, with_shifted_pass
@@ -260,3 +261,13 @@ def test_the_shifted_pass_evens_out_odd_and_even_voxels_and_moves_nothing(stem):
     inner = slice(-1 if stem[0] == 2 else None)
     torch.testing.assert_close(answer[..., inner, :-1, :-1], images[..., inner, :-1, :-1] + 0.5)
     torch.testing.assert_close(answer[..., -1, :], (images + odd)[..., -1, :])
+
+
+@pytest.mark.parametrize("values", [1, 5000])
+def test_a_window_taken_in_rows_is_the_mean_of_the_decoders_softmax(model, monkeypatch, values):
+    monkeypatch.setattr(uncertainty, "_CACHED_VALUES", values)
+    network = model.network.folded()
+    images = torch.randn(2, 1, 16, 32, 16, generator=torch.Generator().manual_seed(0))
+    first, second = (logits.softmax(1) for logits in network(images).logits)
+    expected = torch.cat([(first + second) / 2, (first - second).abs().sum(1, keepdim=True) / 2], 1)
+    torch.testing.assert_close(uncertainty.predict_window(images, network, (0, 1)), expected, atol=1e-5, rtol=1e-4)

@@ -14,6 +14,7 @@ import mcnet
 from mcnet.experiments.folds import make_folds
 from mcnet.outputs.suggestion import suggest
 from mcnet.report.results import CaseResult
+from mcnet.report.views import View
 
 HOSTILE = "<img src=x onerror=alert(1)> $\\frac$ '"
 
@@ -144,3 +145,13 @@ def test_held_out_scans_with_nothing_to_find_measure_no_accuracy(tmp_path):
     (root / "test.list").write_text("case1")
     mcnet.train(root, tmp_path / "run", steps=2, patch=(8, 16, 16), empty_masks="negative")
     assert "Accuracy unmeasured" in (tmp_path / "run/report.html").read_text()
+
+
+def test_a_large_scan_is_thinned_for_its_pictures_and_keeps_its_proportions():
+    voxels = np.arange(800 * 6 * 5, dtype=np.float32).reshape(800, 6, 5)
+    mask = np.zeros(voxels.shape, np.uint8)
+    mask[300:600, 2:4, 1:3] = 7
+    grid = mcnet.Grid(voxels.shape, np.eye(4))
+    view = View.of(mcnet.Volume(voxels, grid), [mcnet.Volume(mask, grid)], values=(3, 7), cropped=False)
+    assert (view.grey.shape, view.spacing.tolist()) == ((267, 6, 5), [3, 1, 1])
+    assert np.array_equal(view.masks[0], 2 * (mask[::3] > 0))

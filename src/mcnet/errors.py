@@ -15,7 +15,7 @@ class Refusal(Exception):
 
 @contextmanager
 def reading(path: object, kind: str) -> Iterator[None]:
-    """Reorientation whatever a parser raises on a damaged file into a refusal that names the file."""
+    """Turn whatever a parser raises on a damaged file into a refusal that names the file."""
     try:
         yield
     except Refusal:

@@ -1,12 +1,12 @@
 """NIfTI-1 and NIfTI-2. The header is read unrepaired, since nibabel's loader turns a zero spacing into 1 mm."""
 
-import gzip
 import math
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
+from isal import igzip
 
 from mcnet.errors import Refusal, dimensions, reading
 from mcnet.imaging.grid import Grid, check_size
@@ -23,7 +23,7 @@ Content = tuple[np.ndarray, Grid, tuple[str, ...]]
 
 def read_nifti(path: Path) -> Content:
     """A .nii or .nii.gz file, with its checksum verified."""
-    opener: Any = gzip.open if path.name.lower().endswith(".gz") else open
+    opener: Any = igzip.open if path.name.lower().endswith(".gz") else open
     with reading(path, "NIfTI"), opener(path, "rb") as file:
         start = file.read(540)
         kind = nib.Nifti2Header if nib.Nifti2Header.may_contain_header(start) else nib.Nifti1Header
@@ -110,5 +110,8 @@ def write_nifti(path: Path, voxels: np.ndarray, grid: Grid) -> None:
         image.header.set_xyzt_units(grid.stored_unit)
     else:
         image.header["descrip"] = _NO_GEOMETRY
-    with replacing(path) as partial:
-        nib.save(image, partial)
+    with replacing(path) as partial, partial.open("wb") as file:
+        # Without a name or a time in it, the same voxels always give the same file.
+        stream = igzip.IGzipFile("", "wb", 1, file, mtime=0) if path.suffix == ".gz" else file
+        with stream:
+            image.to_stream(stream)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from mcnet.cohort import Plan
@@ -31,10 +32,10 @@ class Confidence:
     def add(self, slab: Tensor) -> None:
         """Take (classes + 1, rows, y, z): probabilities, then uncertainty."""
         probabilities = slab[1:-1].flatten(1)
-        chosen = probabilities >= slab[:-1].amax(0).flatten()
+        chosen = torch.ge(probabilities, slab[:-1].amax(0).flatten(), out=torch.empty_like(probabilities))
         self.claimed += chosen.sum(1).cpu().numpy()
         self.mass += probabilities.sum(1).cpu().numpy()
-        self.overlap += (probabilities * chosen).sum(1).cpu().numpy()
+        self.overlap += chosen.mul_(probabilities).sum(1).cpu().numpy()
         self.uncertainty += float(slab[-1].sum())
 
     def value(self, found: Collection[ClassComponents]) -> float:
@@ -50,7 +51,7 @@ def class_flags(
     indices: np.ndarray, found: Mapping[str, ClassComponents], grid: Grid, plan: Plan
 ) -> dict[str, tuple[str, ...]]:
     """By class name, the flags of a mask of class indices. `found` is what post-processing says of each class."""
-    faces = np.concatenate([np.take(indices, [0, -1], axis).ravel() for axis in range(3)])
+    faces = np.concatenate([np.moveaxis(indices, axis, 0)[[0, -1]].ravel() for axis in range(3)])
     comparable = bool(plan.class_sizes) and plan.shares_unit(grid)
     flags = {}
     for index, (name, one) in enumerate(found.items(), 1):

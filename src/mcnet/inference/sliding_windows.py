@@ -13,7 +13,7 @@ from mcnet.errors import Refusal
 from mcnet.networks import NetworkSpec
 from mcnet.runtime.devices import GIB
 
-_SLAB_VALUES = 2**24
+_SLAB_VALUES = 2**22
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,9 @@ class Windows:
 
 
 def _bytes_per_voxel(spec: NetworkSpec) -> int:
-    return 4 * (spec.channels + 6 * spec.widths[0] + 3 * spec.classes * (len(spec.decoders) + 1))
+    return 4 * (
+        spec.channels + 6 * spec.widths[0] // math.prod(spec.stem) + 3 * spec.classes * (len(spec.decoders) + 1)
+    )
 
 
 def paper_windows(
@@ -90,8 +92,8 @@ def with_shifted_pass(images: Tensor, predict: Callable[[Tensor], Tensor], spec:
     x, y, z = (int(side > 1) for side in first_stride)
     shared = (..., *(slice(-1 if moved else None) for moved in (x, y, z)))
     plain = predict(images)
-    change = predict(F.pad(images[shared], (z, 0, y, 0, x, 0)))[..., x:, y:, z:] - plain[shared]
-    return plain.add(F.pad(change, (0, z, 0, y, 0, x)), alpha=0.5)
+    plain[shared].lerp_(predict(F.pad(images[shared], (z, 0, y, 0, x, 0)))[..., x:, y:, z:], 0.5)
+    return plain
 
 
 def averaged_slabs(
@@ -114,6 +116,9 @@ def averaged_slabs(
         for first in range(0, len(corners), windows.batch):
             group = corners[first : first + windows.batch]
             outputs = predict(torch.stack([row[:, :, y : y + height, z : z + width] for y, z in group]))
+            if windows.size == windows.padded:
+                yield from _in_slabs(outputs[0, :, before[0] :, before[1] :, before[2] :], range(shape[0]), shape)
+                return
             if sums is None:
                 sums = outputs.new_zeros(outputs.shape[1], depth, *windows.padded[1:])
             for (y, z), values in zip(group, outputs, strict=True):
@@ -122,9 +127,13 @@ def averaged_slabs(
         assert sums is not None
         finished = following - x
         rows = range(max(-low, 0), min(finished, shape[0] - low))
-        inner, step = sums[:, :, before[1] :, before[2] :], max(1, _SLAB_VALUES // sums[:, 0].numel())
-        for start in rows[::step]:
-            yield inner[:, start : min(start + step, rows.stop), : shape[1], : shape[2]].clone()
+        yield from _in_slabs(sums[:, :, before[1] :, before[2] :], rows, shape)
         for channel in sums:
             channel[: depth - finished] = channel[finished:].clone()
             channel[depth - finished :] = 0
+
+
+def _in_slabs(values: Tensor, rows: range, shape: Sequence[int]) -> Iterator[Tensor]:
+    step = max(1, _SLAB_VALUES // values[:, 0].numel())
+    for start in rows[::step]:
+        yield values[:, start : min(start + step, rows.stop), : shape[1], : shape[2]].clone()

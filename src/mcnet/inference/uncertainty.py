@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
 
 import torch
@@ -12,6 +12,7 @@ from mcnet.networks import VNet
 
 _PROBE_DROPOUT = 0.1
 """The rate for a network trained without dropout, which the paper's 0.5 would wreck."""
+_CACHED_VALUES = 2**18
 
 
 def argmax(probabilities: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,16 +65,27 @@ def predict_window(
     def tested(probabilities: list[Tensor]) -> Tensor:
         return _mean([probabilities[index] for index in decoders])
 
-    def each_decoder(model: VNet) -> list[Tensor]:
-        return [logits.softmax(1) for logits in model(images).logits]
+    def with_uncertainty(probabilities: list[Tensor]) -> Tensor:
+        mean = tested(probabilities)
+        return torch.cat([mean, disagreement(probabilities) if len(probabilities) > 1 else normalised_entropy(mean)], 1)
 
-    probabilities = each_decoder(network)
-    mean = tested(probabilities)
-    if sampler is not None:
-        drawn = torch.zeros_like(mean)
-        for _ in range(passes):
-            drawn += tested(each_decoder(sampler)) / passes
-        uncertainty = normalised_entropy(drawn)
-    else:
-        uncertainty = disagreement(probabilities) if len(probabilities) > 1 else normalised_entropy(mean)
-    return torch.cat([mean, uncertainty], 1)
+    if sampler is None:
+        return _pointwise(images, network, with_uncertainty)
+    mean = _pointwise(images, network, tested)
+    drawn = torch.zeros_like(mean)
+    for _ in range(passes):
+        drawn += _pointwise(images, sampler, tested) / passes
+    return torch.cat([mean, normalised_entropy(drawn)], 1)
+
+
+def _pointwise(images: Tensor, network: VNet, combine: Callable[[list[Tensor]], Tensor]) -> Tensor:
+    """`combine` of each decoder's probabilities. A CPU takes a few rows at a time, which then stay in its cache."""
+    heads, features = network.heads, network.decode(images)[1]
+
+    def combined(rows: Sequence[Tensor]) -> Tensor:
+        return heads[0].unfolded(combine([head.blocks(own).softmax(1) for head, own in zip(heads, rows, strict=True)]))
+
+    if not images.is_cpu or torch.compiler.is_compiling():
+        return combined(features)
+    count = math.ceil(_CACHED_VALUES / (heads[0].out_channels * features[0][:, 0, 0].numel()))
+    return torch.cat([combined(rows) for rows in zip(*(own.split(count, 2) for own in features), strict=True)], 2)

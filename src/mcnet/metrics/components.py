@@ -13,6 +13,13 @@ def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
+def occupied_box(mask: np.ndarray) -> tuple[slice, ...] | None:
+    """The smallest box around all that is not 0, if anything is."""
+    plane = mask.max(0)
+    lines = [np.flatnonzero(line) for line in (mask.max((1, 2)), plane.max(1), plane.max(0))]
+    return tuple(slice(line[0], line[-1] + 1) for line in lines) if len(lines[0]) else None
+
+
 class Components:
     """The connected components of a binary mask, numbered from 0.
 

@@ -17,9 +17,10 @@ class Convolution(nn.Conv3d):
             # In bfloat16, oneDNN gives wrong weight gradients, or crashes, when a padded kernel outgrows its input.
             with torch.autocast("cpu", enabled=False):
                 return super().forward(input.float()).bfloat16()
-        if torch.compiler.is_compiling() or len(input) > 1 or not _has_onednn(mixed_precision):
+        # PyTorch would give these to a kernel that is many times slower, and that changes the layout.
+        is_small = len(input) == 1 or max(self.kernel_size) == 1
+        if torch.compiler.is_compiling() or not (is_small and _has_onednn(mixed_precision)):
             return super().forward(input)
-        # For a batch of one, PyTorch would give a small layer to a kernel that is many times slower.
         assert isinstance(self.padding, tuple)
         return torch.mkldnn_convolution(input, self.weight, self.bias, self.padding, self.stride, self.dilation, 1)
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -64,8 +64,19 @@ class Head(Convolution):
             blocks[:, 1:] = blocks[:, :1]
 
     def forward(self, input: Tensor) -> Tensor:
-        blocks = super().forward(input).unflatten(1, (-1, *self.stem)).permute(0, 1, 5, 2, 6, 3, 7, 4)
-        return blocks.contiguous().float().flatten(6).flatten(4, 5).flatten(2, 3)
+        return self.unfolded(self.blocks(input))
+
+    def blocks(self, features: Tensor) -> Tensor:
+        """The output as (patch, output, voxel of the stem's block, x, y, z), which pointwise work can use as it is."""
+        assert self.bias is not None
+        voxels = features.movedim(1, -1).flatten(1, 3).mT
+        outputs = torch.baddbmm(self.bias[:, None], self.weight.flatten(1).expand(len(voxels), -1, -1), voxels)
+        return outputs.float().unflatten(2, features.shape[2:]).unflatten(1, (-1, math.prod(self.stem)))
+
+    def unfolded(self, blocks: Tensor) -> Tensor:
+        """What is laid out like `blocks`, as (patch, channel, x, y, z) at the input's resolution."""
+        interleaved = blocks.unflatten(2, self.stem).permute(0, 1, 5, 2, 6, 3, 7, 4)
+        return interleaved.contiguous().flatten(6).flatten(4, 5).flatten(2, 3)
 
     def at(self, features: Tensor, sampled: Tensor) -> Tensor:
         """One voxel of each of the stem's blocks: for each patch, the one with that number."""
@@ -103,7 +114,7 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    """From the deepest features and the skips to logits, and the features that its head saw."""
+    """From the deepest features and the skips to the features for its head."""
 
     def __init__(self, spec: NetworkSpec, kind: Upsampling) -> None:
         super().__init__()
@@ -116,13 +127,10 @@ class Decoder(nn.Module):
         self.dropout = nn.Dropout3d(spec.dropout)
         self.head = Head(spec, spec.classes)
 
-    def forward(self, features: Tensor, skips: list[Tensor], sampled: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Tensor, skips: list[Tensor]) -> Tensor:
         for level in reversed(range(len(skips))):
             features = self.stages[level](self.ups[level](features) + skips[level])
-        features = self.dropout(features)
-        if sampled is not None and len(sampled):
-            return self.head.at(features, sampled), features
-        return self.head(features), features
+        return self.dropout(features)
 
 
 class VNet(nn.Module):
@@ -143,12 +151,24 @@ class VNet(nn.Module):
             images: Each side must be a multiple of `spec.multiple`.
             sampled: `Batch.sampled`, to have logits only at the voxels that the batch has targets for.
         """
+        bottleneck, features = self.decode(images)
+        if sampled is not None and len(sampled):
+            logits = [head.at(own, sampled) for head, own in zip(self.heads, features, strict=True)]
+        else:
+            logits = [head(own) for head, own in zip(self.heads, features, strict=True)]
+        distances = None if self.distance_head is None else self.distance_head(features[0]).tanh()
+        return Output(logits, bottleneck, features[0], distances)
+
+    @property
+    def heads(self) -> list[Head]:
+        """Each decoder's."""
+        return [cast(Decoder, decoder).head for decoder in self.decoders]
+
+    def decode(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """All but the heads: the bottleneck, and each decoder's last features."""
         *skips, bottleneck = self.encoder(images)
         dropped = self.dropout(bottleneck)
-        decoded = [decoder(dropped, skips, sampled) for decoder in self.decoders]
-        features = decoded[0][1]
-        distances = None if self.distance_head is None else self.distance_head(features).tanh()
-        return Output([logits for logits, _ in decoded], bottleneck, features, distances)
+        return bottleneck, [decoder(dropped, skips) for decoder in self.decoders]
 
     def folded(self) -> "VNet":
         """A copy for prediction, with each batch norm folded into its convolution."""

@@ -3,15 +3,25 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from mcnet.imaging.exports import class_colour
 from mcnet.report.results import Accuracy
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-def _url(figure: Figure) -> str:
+
+def _figure(width: float, height: float) -> "Figure":
+    # A report of `predict` has no chart, and need not wait for matplotlib.
+    from matplotlib.figure import Figure
+
+    return Figure((width, height), layout="constrained")
+
+
+def _url(figure: "Figure") -> str:
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     buffer = io.BytesIO()
@@ -22,7 +32,7 @@ def _url(figure: Figure) -> str:
 def curves(log: Sequence[Mapping[str, float]]) -> str:
     """One panel for each loss in the log."""
     names = list(dict.fromkeys(name for line in log for name in line if name not in ("step", "seconds")))
-    figure = Figure((3.2 * len(names), 2.3), layout="constrained")
+    figure = _figure(3.2 * len(names), 2.3)
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         axes.plot(*zip(*((line["step"], line[name]) for line in log if name in line), strict=True), lw=1.2, c="#1f6fb2")
         title = name.replace("_", " ").strip().capitalize() + ("" if name[0] == "_" else " loss")
@@ -37,7 +47,7 @@ def bland_altman(accuracy: Accuracy) -> str:
     shown = accuracy.classes[:8]
     columns = min(len(shown), 4)
     rows = -(-len(shown) // columns)
-    figure = Figure((3.3 * columns, 2.6 * rows), layout="constrained")
+    figure = _figure(3.3 * columns, 2.6 * rows)
     for number, measured in enumerate(shown):
         axes = figure.add_subplot(rows, columns, number + 1)
         predicted, true = np.array(measured.predicted), np.array(measured.true)

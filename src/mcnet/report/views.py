@@ -13,13 +13,17 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
+from mcnet.cohort.normalisation import subsample
 from mcnet.imaging import Volume
 from mcnet.imaging.alignment import Reorientation, reorientation_towards
 from mcnet.imaging.exports import class_colour, mesh
 from mcnet.imaging.resampling import resample
+from mcnet.metrics.components import occupied_box
 from mcnet.storage.files import replacing
 
 UNCERTAINTY_COLOUR = (255, 80, 20)
+_LONGEST_SIDE = 384
+"""No picture has more pixels, so a larger scan is thinned."""
 _VIEWER_SIDE = 128
 _TRIANGLES = 8000
 
@@ -49,15 +53,23 @@ class View:
         reorientation = reorientation_towards(scan.grid, np.eye(3)) if oriented else Reorientation()
         spacing = reorientation.grid(scan.grid).spacing
         box = _surroundings(reorientation.apply(masks[0].voxels), spacing) if cropped else (slice(None),) * 3
-        image = reorientation.apply(scan.channels[0])[box].astype(np.float32)
-        low, high = np.percentile(image[::2, ::2, ::2], [0.5, 99.5])
+        steps = [math.ceil(side / _LONGEST_SIDE) for side in reorientation.apply(masks[0].voxels)[box].shape]
+
+        def shown(voxels: np.ndarray) -> np.ndarray:
+            return reorientation.apply(voxels)[box][:: steps[0], :: steps[1], :: steps[2]]
+
+        image = shown(scan.channels[0]).astype(np.float32)
+        low, high = np.percentile(subsample(image), [0.5, 99.5])
         if low < -500 and high < 4000:
             low, high = -200, 400  # CT: a soft-tissue window
-        grey = (255 * ((image - low) / max(high - low, 1e-12)).clip(0, 1)).astype(np.uint8)
-        labels = [reorientation.apply(mask.voxels)[box] for mask in masks]
-        labels = [(part if values is None else np.searchsorted([0, *values], part)).astype(np.uint8) for part in labels]
-        heat = None if uncertainty is None else (255 * reorientation.apply(uncertainty.voxels)[box]).astype(np.uint8)
-        return cls(grey, labels, heat, spacing, oriented)
+        image -= low
+        image *= 255 / max(high - low, 1e-12)
+        grey = np.ascontiguousarray(image.clip(0, 255, out=image).astype(np.uint8))
+        labels = [shown(mask.voxels) for mask in masks]
+        if values is not None and list(values) != list(range(1, len(values) + 1)):
+            labels = [np.searchsorted([0, *values], part) for part in labels]
+        heat = None if uncertainty is None else (255 * shown(uncertainty.voxels)).astype(np.uint8)
+        return cls(grey, [np.ascontiguousarray(part, np.uint8) for part in labels], heat, spacing * steps, oriented)
 
     @property
     def planes(self) -> dict[int, str]:
@@ -76,17 +88,19 @@ class View:
         size = np.delete(self.grey.shape * self.spacing, axis)
         width, height = np.maximum(np.round(size / size.max() * side), 1).astype(int).tolist()
 
-        def plane(voxels: np.ndarray) -> np.ndarray:
-            values = Image.fromarray(np.take(voxels, self.busiest(axis), axis).T[::-1, ::-1].astype(np.float32))
+        cut = (slice(None),) * axis + (self.busiest(axis),)
+
+        def enlarged(plane: np.ndarray) -> np.ndarray:
+            values = Image.fromarray(plane.T[::-1, ::-1].astype(np.float32))
             return np.asarray(values.resize((width, height), Image.Resampling.BILINEAR))
 
-        pixels = np.repeat(plane(self.grey)[..., None], 3, 2)
+        pixels = np.repeat(enlarged(self.grey[cut])[..., None], 3, 2)
         if uncertainty and self.uncertainty is not None:
-            strength = np.sqrt(plane(self.uncertainty)[..., None] / 255)
+            strength = np.sqrt(enlarged(self.uncertainty[cut])[..., None] / 255)
             pixels = 0.7 * pixels * (1 - strength) + strength * UNCERTAINTY_COLOUR
         if mask is not None:
-            for index in filter(None, np.unique(np.take(self.masks[mask], self.busiest(axis), axis))):
-                inside = plane(self.masks[mask] == index) >= 0.5
+            for index in filter(None, np.unique(self.masks[mask][cut])):
+                inside = enlarged(self.masks[mask][cut] == index) >= 0.5
                 pixels[inside & ~ndimage.binary_erosion(inside, iterations=2)] = class_colour(int(index) - 1)
         tile = Image.new("RGB", (side, side))
         tile.paste(Image.fromarray(pixels.astype(np.uint8)), ((side - width) // 2, (side - height) // 2))
@@ -122,7 +136,7 @@ class View:
         affine[:3, 3] = (extent / shape - extent) / 2
         shares = (
             (int(index), ndimage.gaussian_filter(resample(labels == index, shape.tolist()), 0.7))
-            for index in filter(None, np.unique(labels))
+            for index in filter(None, np.flatnonzero(np.bincount(labels.ravel())))
         )
         return [(index, *mesh(share, affine)) for index, share in shares if share.max() > 0.5]
 
@@ -143,10 +157,10 @@ class View:
 
 
 def _surroundings(mask: np.ndarray, spacing: np.ndarray) -> tuple[slice, ...]:
-    boxes = ndimage.find_objects((mask > 0).view(np.uint8))
-    if not boxes:
+    box = occupied_box(mask)
+    if box is None:
         return (slice(None),) * 3
-    low, high = np.array([(side.start, side.stop) for side in boxes[0]]).T
+    low, high = np.array([(side.start, side.stop) for side in box]).T
     reach = np.maximum(0.75 * ((high - low) * spacing).max() / spacing, 16)
     starts, stops = np.maximum((low + high) / 2 - reach, 0), (low + high) / 2 + reach + 1
     return tuple(map(slice, starts.astype(int).tolist(), stops.astype(int).tolist()))
