@@ -34,7 +34,7 @@ class PlainNet(nn.Module):
         for down, stage in zip(encoder.downs, encoder.stages[1:], strict=True):
             skips.append(stage(down(skips[-1])))
         deepest = self.net.dropout(skips.pop())
-        return [decoder(deepest, skips)[0].softmax(1)[:, 1] for decoder in self.net.decoders]
+        return [decoder.head(decoder(deepest, skips)).softmax(1)[:, 1] for decoder in self.net.decoders]
 
 
 def host_patch(voxels: np.ndarray, placement: Placement, patch: Sequence[int]) -> np.ndarray:

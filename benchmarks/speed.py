@@ -47,7 +47,7 @@ def seconds(work: Callable[[], Any], repeats: int, warm_ups: int = 0) -> float:
 
 
 def trainer_of(cohort: Cohort, method: str, recipe: str, device: torch.device, **flags: Any) -> Trainer:
-    request = Request.of(METHODS[method](), recipe, 0, flags, describe(device)).for_budget()
+    request = Request.of(METHODS[method](), recipe, 0, flags, describe(device)).sized_for(cohort)
     return make_trainer(cohort, request.method, request.resolved(cohort), Ranks(device), Path())
 
 

@@ -22,7 +22,7 @@ _SHOWN_METHODS = {
     "Checked": ("as_json",),
     "Evaluation": ("case_dice", "as_json"),
     "Setup": ("network",),
-    "Method": ("losses", "build", "phases", "after_step", "for_budget", "tested_decoders", "scan_extras"),
+    "Method": ("losses", "build", "phases", "after_step", "for_masks", "for_budget", "tested_decoders", "scan_extras"),
 }
 _INTRODUCTION = """# Python reference
 

@@ -1,4 +1,5 @@
 import csv
+import json
 import shutil
 from dataclasses import replace
 
@@ -128,3 +129,41 @@ def test_results_from_before_a_mask_was_corrected_are_not_passed_off_as_new(phan
     shutil.copy(data / "labelsTr/phantom_00.nii.gz", data / "labelsTr/phantom_01.nii.gz")
     with pytest.raises(mcnet.Refusal, match="other masks"):
         mcnet.compare(data, tmp_path / "out", mask_grid="adopt", **options)
+
+
+def test_a_table_of_subsets_and_a_control_by_hand():
+    def run(dice, **cell):
+        made = record("mcnet", 0, dice)
+        return replace(made, cell=replace(made.cell, **cell))
+
+    records = [
+        run([0.8, 0.9]),
+        run([0.6, 0.7], subset=1),
+        run([0.7, 0.7], control=True),
+        run([0.6, 0.5], subset=1, control=True),
+        run([0.1, 0.1], subset=2, control=True),
+    ]
+    table = tables.make_table("", PROTOCOL, tables.rows_of([one.cell for one in records]), records, [])
+    ours, control = table.lines
+    assert (ours["subsets"], ours["seeds"], ours["dice_by_subset"]) == (2, 1, "85.00 65.00")
+    # The third subset has no partner, so it is left out of the gain.
+    found = [ours[name] for name in ("dice", "control_gain", "control_gain_low", "control_gain_high")]
+    assert found == pytest.approx([75, 12.5, 5, 20])
+    assert (control["method"], control["control_gain"], ours["published_dice"]) == ("mcnet (control)", None, None)
+    assert len({one.cell.name for one in records}) == 5
+
+
+def test_subsets_take_other_masks_and_bring_their_control(phantoms, tmp_path, run):
+    command = ("compare", phantoms, "-o", tmp_path, "--methods", "supervised", "mcnet", "--labelled", 2, *QUICK)
+    lines = run(*command, "--subsets", 0, 1, "--json").json["tables"][0]["lines"]
+    assert [(line["method"], line["subsets"]) for line in lines] == [
+        ("supervised", 2), ("mcnet", 2), ("mcnet (control)", 2),
+    ]  # fmt: skip
+    assert [line["unlabelled_used"] > 0 for line in lines] == [False, True, False]
+    for one in read_records(tmp_path / "records"):
+        labelled = json.loads((tmp_path / "runs" / one.name / "cases.json").read_text())["labelled"]
+        assert labelled == [f"phantom_0{2 * one.cell.subset + number}" for number in range(2)]
+    assert "to do" not in run(*command).err
+    assert "2 subset(s) of 2" in run(*command, "--subsets", 2).err
+    (tmp_path.parent / "second.list").write_text("phantom_03\n")
+    assert "are trained on" in run(*command, "--subsets", 0, 1, "--cases", tmp_path.parent / "second.list").err

@@ -10,6 +10,7 @@ from test_planning import cohort_of
 from torch.nn import functional as F
 
 import mcnet
+from mcnet.config import sizing
 from mcnet.imaging import ReadOptions
 from mcnet.imaging.resampling import resample
 from mcnet.inference import enlarging
@@ -87,3 +88,11 @@ def test_one_thin_organ_among_large_ones_does_not_cost_the_patch_its_context(tmp
     checked = mcnet.check(root, patch_voxels=8000)
     assert checked.plan.spacing == pytest.approx((2.2, 2.2, 2.2), rel=0.06)
     assert (checked.plan.prepare_labels(labels, checked.cohort.scans["0"].grid) == 3).sum() > 400
+
+
+def test_many_classes_buy_fewer_steps_and_a_smaller_network():
+    core = sizing.Machine("cpu", "", 1, False)
+    # A hundred further classes add 0.7 to the cost of a step at width 8.
+    assert sizing.steps_in(17, core, 85_000, 8, 1) == 17_000
+    assert sizing.steps_in(17, core, 85_000, 8, 101) == pytest.approx(10_000, abs=1)
+    assert [sizing.size_for(30, core, classes).patch_voxels for classes in (1, 13, 101)] == [72_000, 72_000, 36_000]

@@ -23,7 +23,7 @@ from mcnet.training.request import Request
 from mcnet.workflows.check import valid_cohort
 
 CPU = torch.device("cpu")
-SMALL = {"width": 4, "precision": "float32"}
+SMALL = {"width": 4, "precision": "float32", "random_convolution": 0.0}
 
 
 @pytest.fixture(scope="module")

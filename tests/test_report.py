@@ -12,8 +12,6 @@ from playwright.sync_api import sync_playwright
 
 import mcnet
 from mcnet.experiments.folds import make_folds
-from mcnet.outputs.suggestion import suggest
-from mcnet.report.results import CaseResult
 from mcnet.report.views import View
 
 HOSTILE = "<img src=x onerror=alert(1)> $\\frac$ '"
@@ -50,15 +48,6 @@ def test_folds_measure_accuracy_and_the_gain_then_fit_on_all(phantoms, tmp_path)
     assert "Did the unlabelled scans help?" in (tmp_path / "report.html").read_text()
 
 
-def test_suggestions_are_unsure_and_unlike_each_other():
-    def case(name, confidence, look, unlike=()):
-        return CaseResult(name, {}, None, {}, unlike, confidence, (look,), "")
-
-    twins = [case(f"twin{n}", 0.1 + n / 100, 0) for n in range(5)]
-    others = [case("other", 0.5, 3), case("sure", 0.99, 9), case("ct", 0, 20, ("intensity scale",))]
-    assert suggest(twins + others, 2) == ["twin0", "other"]
-
-
 def test_a_suggested_outline_goes_straight_back_into_the_cohort(clean_run, tmp_path):
     data = shutil.copytree(clean_run.parent / "data", tmp_path / "data")
     (data / "dataset.json").unlink()
@@ -77,7 +66,7 @@ def test_the_page_in_a_browser(tmp_path):
     (root / "dataset.json").write_text(json.dumps({"labels": {HOSTILE: 1, "</script>": 2}}))
     nifti(root / "imagesTs/t.nii", clean(9)[0])
     nifti(root / "labelsTs/t.nii", LABELS)
-    mcnet.train(root, tmp_path / "run", steps=60, learning_rate=0.02, patch=(16, 32, 32))
+    mcnet.train(root, tmp_path / "run", steps=60, learning_rate=0.02, patch=(16, 32, 32), random_convolution=0)
     path, trouble = tmp_path / "run/report.html", []
     assert not any(field in path.read_text() for field in ("Private", "PRIVATE-123", "19700101"))
     with sync_playwright() as playwright:

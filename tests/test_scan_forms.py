@@ -164,7 +164,7 @@ REFUSED = {
     "flipped bit in nrrd": (lambda p: damaged(itk(p / "a.nrrd", compress=True), flip_bit), "cannot be read"),
     "flipped bit in mha": (lambda p: damaged(itk(p / "a.mha", compress=True), flip_bit), "cannot be read"),
     "zero bytes": (lambda p: damaged(nifti(p / "a.nii.gz"), lambda _: b""), "empty"),
-    "text": (lambda p: damaged(nifti(p / "a.nii.gz"), lambda _: b"hello"), "Not a gzipped file"),
+    "text": (lambda p: damaged(nifti(p / "a.nii.gz"), lambda _: b"hello, this is text"), "Not a gzipped file"),
     "constant": (lambda p: nifti(p / "a.nii", IMAGE * 0 + 3), "constant"),
     "no image": (lambda p: forms.hdf5(p / "a.h5", volume=IMAGE), "'image'"),
     "shear": (lambda p: nifti(p / "a.nii", affine=SHEARED), "shear"),

@@ -2,6 +2,7 @@
 
 import json
 import re
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,8 @@ from mcnet.data import pseudo_labels
 from mcnet.data.cutting import Cutter, source_box
 from mcnet.data.sampler import Sampler
 from mcnet.imaging import ReadOptions
+from mcnet.inference.calibration import Claims
+from mcnet.inference.review import Confidence
 from mcnet.methods import Optimiser
 from mcnet.networks import NetworkSpec, VNet
 from mcnet.training.optimisers import make_optimiser, orthogonalised
@@ -40,12 +43,16 @@ def test_pseudo_labels_are_the_teachers_masks_post_processed_as_asked(
     truth = mcnet.read_volume(phantoms / "labelsTr/phantom_03.nii.gz").voxels
     predicted, certainty, asked = truth.copy(), np.full(truth.shape, 250), []
     predicted[0, 0, 0], certainty[0, 0, 0] = 1, 130
-    monkeypatch.setattr(pseudo_labels, "segment", lambda *given: asked.append(given[2]) or (predicted, certainty))
+    sure = torch.nn.functional.one_hot(torch.tensor(predicted).long()).movedim(-1, 0).float()
+    answer = pseudo_labels.Segmented(predicted, certainty, Confidence(2), Claims.of(sure, torch.tensor(predicted)))
+    monkeypatch.setattr(pseudo_labels, "segment", lambda *given: asked.append(given[2]) or deepcopy(answer))
     trainer.step()
     assert not asked
     head = trainer.nets.student.decoders[0].head.weight.clone()
     trainer.step()
-    assert [torch.equal(teacher.decoders[0].head.weight, head) for teacher in asked] == [True]
+    assert [torch.equal(teacher.decoders[0].head.weight, head) for teacher in asked] == [
+        True
+    ] * 4  # Three to calibrate.
     loader = trainer.loader
     batch, placement = loader.batch(1, (2, 2), [0.0] * 4), loader.placements(1, (2, 2))[3]
     assert (batch.labelled, len(batch.targets), len(batch.pseudo_labels)) == (slice(0, 2), 2, 2)
@@ -55,7 +62,7 @@ def test_pseudo_labels_are_the_teachers_masks_post_processed_as_asked(
     assert batch.pseudo_labels[1, 1:].sum() > 50
     assert loader.pseudo_labels.masks.block(3)[0, 0, 0, 0] == island
     trainer.step()
-    assert len(asked) == 2
+    assert len(asked) == 8
 
 
 def test_pseudo_labels_keep_to_their_share_of_time_and_memory(hidden, monkeypatch):
@@ -64,7 +71,7 @@ def test_pseudo_labels_keep_to_their_share_of_time_and_memory(hidden, monkeypatc
 
     def scans_used(step):
         made = pseudo_labels.PseudoLabels(trainer.loader.store, trainer.config, trainer.network, CPU, 100)
-        return len({made.affordable(scan, step) for scan in range(3, 8)})
+        return len({made.admitted(scan, step) for scan in range(3, 8)})
 
     # A scan costs 16^3 / (6 * 8^3) steps, so a fifth of the time buys one in 6.7 steps.
     assert [scans_used(step) for step in (100, 106, 107, 114, 1000)] == [1, 1, 2, 3, 5]

@@ -126,7 +126,7 @@ def test_no_unlabelled_scans_and_one_label(tmp_path, run):
         "train", plain_cohort(tmp_path / "data", 1, 0), "-o", tmp_path / "run", "--steps", 2, "--folds", 3, "--json"
     )
     assert outcome.json["settings"]["method"] == "supervised"
-    assert all(text in outcome.err for text in ("training is supervised", "no folds", "accuracy is unmeasured"))
+    assert all(text in outcome.err for text in ("training is supervised", "no folds", "Accuracy is unmeasured"))
     assert "Accuracy unmeasured" in (tmp_path / "run/report.html").read_text()
 
 

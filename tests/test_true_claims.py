@@ -21,7 +21,7 @@ from mcnet.metrics import score
         ("--steps 2 --method supervised", 0, "none of the 4 unlabelled"),
         ("--steps 2 --method mcnet --no-use-unlabelled", 0, "none of the 4 unlabelled"),
         ("--steps 1 --method mcnet", 2, "2 of the 4 unlabelled"),
-        ("--steps 4 --rounds 1", 4, "and 4 unlabelled"),
+        ("--steps 4 --rounds 1 --trusted-share 1", 4, "and 4 unlabelled"),
     ],
 )
 def test_every_output_says_what_the_model_learned_from(phantoms, tmp_path, run, flags, used, words):

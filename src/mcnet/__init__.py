@@ -27,11 +27,13 @@ if TYPE_CHECKING:
     from mcnet.workflows.compare import compare as compare
     from mcnet.workflows.evaluate import evaluate as evaluate
     from mcnet.workflows.predict import predict as predict
+    from mcnet.workflows.suggest import suggest as suggest
     from mcnet.workflows.train import train as train
 
 # Loaded on first use, so that `mcnet --help` does not wait for torch.
 _HOMES = {
     "check": "workflows.check",
+    "suggest": "workflows.suggest",
     "train": "workflows.train",
     "predict": "workflows.predict",
     "evaluate": "workflows.evaluate",

@@ -11,6 +11,7 @@ from mcnet.errors import Refusal, unknown
 
 _COMMANDS = {
     "demo": ("demo:demo", "make a small synthetic cohort, train, predict, score and write the report"),
+    "suggest": ("suggest:suggest", "name the scans to outline, before or after the first model"),
     "check": ("check:check", "list the cases, every problem with them, and the plan"),
     "train": ("train:train", "learn from the labelled and the unlabelled scans"),
     "predict": ("predict:predict", "segment one scan, a folder of scans, or a data set's test split"),

@@ -28,6 +28,17 @@ def compare(arguments: Sequence[str]) -> int:
     parser.flag("--labelled", tuple[int, ...], "Train with each of these numbers of masks. Default: all masks.")
     parser.flag("--seeds", tuple[int, ...], "Repeat each run with these seeds. Default: 0.")
     parser.flag(
+        "--subsets",
+        tuple[int, ...],
+        "Repeat each run with these subsets of the masks: for --labelled N, subset k has masks kN to (k+1)N-1. "
+        "Default: 0.",
+    )
+    parser.flag(
+        "--control",
+        bool,
+        "Add a row for each method without the unlabelled scans, on the same budget. Default: on with --subsets.",
+    )
+    parser.flag(
         "--study", Literal[1, 2, 3, 4], "Run a table of the paper: 1 comparison, 2 ablation, 3 decoders, 4 Pancreas-CT."
     )
     parser.flag("--recipe", str, f"Train and test as one of these says: {RECIPES}. Default: the study's, else auto.")

@@ -28,6 +28,7 @@ def survey(
     unlabelled: Sequence[Path] = (),
     track: Callable[[Sequence[Case]], Iterable[Case]] = iter,
     cache: ScanCache | None = None,
+    subset: int = 0,
 ) -> Cohort:
     """Read and check a cohort.
 
@@ -39,6 +40,7 @@ def survey(
         unlabelled: Further folders of scans.
         track: Wraps the loop over the cases, to show progress.
         cache: Keeps the scans for later.
+        subset: Which masks to keep: the first `labelled`, the second as many, and so on.
     """
     cases, declared = find_cases(data, findings)
     channels = declared.channels or tuple(f"channel {n}" for n in range(max(len(case.images) for case in cases)))
@@ -51,7 +53,7 @@ def survey(
         check_names(cases, findings)
     cohort = Cohort([], Classes((), ()), channels, options, cache=cache or ScanCache(0))
     stated_names: set[str] = set()
-    for case in track(_first_masks(cases, labelled)):
+    for case in track(with_kept_masks(cases, labelled, subset)):
         try:
             cohort.cases.append(_read(case, cohort, findings, stated_names))
         except Refusal as refusal:
@@ -66,11 +68,20 @@ def survey(
     return cohort
 
 
-def _first_masks(cases: list[Case], count: int | None) -> list[Case]:
+def with_kept_masks(cases: list[Case], count: int | None, subset: int = 0) -> list[Case]:
+    """The cases, with all training masks hidden but `count` of them: the first, or else a later subset."""
+    if count is None:
+        return cases
     outlined = [case.name for case in cases if case.mask and not case.held_out]
-    if count is not None and not 1 <= count <= len(outlined):
+    if not 1 <= count <= len(outlined):
         raise Refusal(f"--labelled is {count}, but the training scans have {len(outlined)} masks. Give 1 to that many.")
-    hidden = set(outlined[count:] if count else [])
+    kept = outlined[subset * count : (subset + 1) * count]
+    if len(kept) < count:
+        raise Refusal(
+            f"--subsets {subset}: the training scans' {len(outlined)} masks make {len(outlined) // count} subset(s) of "
+            f"{count}, numbered from 0. Give a lower one."
+        )
+    hidden = set(outlined) - set(kept)
     return [replace(case, mask=None) if case.name in hidden else case for case in cases]
 
 

@@ -51,6 +51,7 @@ class AugmentationConfig:
     texture: float = 1.0
     intensity: float = 1.0
     ct_intensity: float = 1.0
+    random_convolution: float = 0.0
     foreground_share: float
     sample_voxels: bool = True
 

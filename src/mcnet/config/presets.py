@@ -16,6 +16,7 @@ def _defaults() -> Settings:
 
 
 _AUTO = _defaults()
+del _AUTO["random_convolution"]  # The number of masks decides.
 _PAPER: Settings = {
     **_AUTO,
     "steps": 6000,
@@ -32,6 +33,7 @@ _PAPER: Settings = {
     "elastic": 0.0,
     "texture": 0.0,
     "intensity": 0.0,
+    "random_convolution": 0.0,
     "foreground_share": 0.0,
     "sample_voxels": False,
     "dice": "published",

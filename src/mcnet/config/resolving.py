@@ -51,8 +51,8 @@ class EarlierModel(NamedTuple):
                 )
 
 
-def settle(recipe: str, asked: Settings, machine: Machine) -> Settings:
-    """The recipe under what was asked, with the budget and the network's size filled in."""
+def settle(recipe: str, asked: Settings, machine: Machine, classes: int = 1) -> Settings:
+    """The recipe under what was asked, with the budget and the network's size for that many classes filled in."""
     if "steps" in asked and "minutes" in asked:
         raise Refusal("Bad setting: give steps or minutes, not both.")
     settings = preset(recipe)
@@ -61,20 +61,20 @@ def settle(recipe: str, asked: Settings, machine: Machine) -> Settings:
         settings.pop("steps", None)
     else:
         settings.setdefault("steps", DEFAULT_STEPS[machine.kind])
-    size = size_for(settings.get("minutes"), machine)
+    size = size_for(settings.get("minutes"), machine, classes)
     settings.setdefault("patch_voxels", size.patch_voxels)
     settings.setdefault("width", size.width)
     settings.setdefault("normalisation", "keep-standardised" if settings["network"] == "paper" else "robust")
     return settings
 
 
-def likely_steps(settings: Settings, machine: Machine) -> int:
+def likely_steps(settings: Settings, machine: Machine, classes: int) -> int:
     """How many steps settled settings will take; a rough guess for a budget in minutes."""
     if "steps" in settings:
         return settings["steps"]
     voxels = math.prod(settings["patch"]) if "patch" in settings else settings["patch_voxels"]
     patches = settings["labelled_patches"] + settings["unlabelled_patches"]
-    return steps_in(settings["minutes"], machine, voxels * patches, settings["width"])
+    return steps_in(settings["minutes"], machine, voxels * patches, settings["width"], classes)
 
 
 def resolve(
@@ -100,6 +100,7 @@ def resolve(
     values.setdefault("rotation", 40.0 if has_thick_slices else 20.0)
     values.setdefault("scaling", 0.4 if has_thick_slices else 0.25)
     values.setdefault("foreground_share", 0.75 if len(cohort.classes.values) > 3 else 0.5)
+    values.setdefault("random_convolution", {1: 0.5, 2: 0.25}.get(len(cohort.labelled), 0.0))
     if "quarter_turns" not in values:
         values["quarter_turns"] = not is_sided(cohort)
     values |= vars(hardware_config(settings, machine))

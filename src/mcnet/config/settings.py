@@ -79,6 +79,9 @@ class AugmentationSettings(TypedDict, total=False):
     """Set the strength of gamma, bias field, contrast and noise."""
     ct_intensity: NonNegative
     """Multiply both strengths by this for CT."""
+    random_convolution: Annotated[float, Ge(0), Le(1)]
+    """Give this share of the patches another contrast, through a small random network; never CT. Default under auto:
+    0.5 with one mask, 0.25 with two, else 0."""
     foreground_share: Annotated[float, Ge(0), Le(1)]
     """Place this share of the patches on the foreground, where the plan finds the target sparse.
     Default under auto: 0.5, or 0.75 with more than three classes."""

@@ -52,7 +52,7 @@ class Size(NamedTuple):
     """A network's size, and the budget from which it is chosen."""
 
     least_work: float
-    """In minutes of one CPU core without bfloat16."""
+    """In minutes of one CPU core without bfloat16, for one class."""
     patch_voxels: int
     width: int
 
@@ -61,24 +61,35 @@ _FOR_A_CPU, _FOR_A_GPU = Size(20, 72_000, 8), Size(400, 400_000, 16)
 _SIZES = (
     Size(0, 36_000, 8),
     _FOR_A_CPU,
-    Size(50, 72_000, 12),
+    Size(45, 72_000, 12),
     Size(120, 140_000, 16),
     _FOR_A_GPU,
     Size(1500, 1_000_000, 16),
 )
 """Each starts where it can have some 4,000 steps or more."""
-_VOXELS_A_MINUTE = 50e6
+_VOXELS_A_MINUTE = 85e6
 """What that core trains on, at width 8."""
+_COST_OF_A_CLASS = 0.007
+"""In the losses and the heads, as a share of a step at width 8."""
 DEFAULT_STEPS = {"cpu": 4000, "cuda": 12000, "mps": 12000}
 
 
-def size_for(minutes: float | None, machine: Machine) -> Size:
+def _voxel_cost(width: int, classes: int) -> float:
+    return (width / 8) ** 1.3 + _COST_OF_A_CLASS * (classes - 1)
+
+
+def size_for(minutes: float | None, machine: Machine, classes: int) -> Size:
     """With a budget in steps, only the kind of device counts."""
     if minutes is None:
         return _FOR_A_CPU if machine.kind == "cpu" else _FOR_A_GPU
-    return max(size for size in _SIZES if size.least_work <= minutes * machine.speed)
+    affordable = []
+    for size in _SIZES:
+        slowdown = _voxel_cost(size.width, classes) / _voxel_cost(size.width, 1)
+        if size.least_work * slowdown <= minutes * machine.speed:
+            affordable.append(size)
+    return max(affordable)
 
 
-def steps_in(minutes: float, machine: Machine, batch_voxels: int, width: int) -> int:
+def steps_in(minutes: float, machine: Machine, batch_voxels: int, width: int, classes: int) -> int:
     """A rough guess."""
-    return int(minutes * machine.speed * _VOXELS_A_MINUTE / (batch_voxels * (width / 8) ** 1.3))
+    return int(minutes * machine.speed * _VOXELS_A_MINUTE / (batch_voxels * _voxel_cost(width, classes)))

@@ -32,7 +32,8 @@ class Batch(NamedTuple):
     clock: Clock
     """The phase's progress and ramps."""
     pseudo_labels: Tensor
-    """The masks of the phase's teacher, one-hot, for the unlabelled patches; no patches in a phase without one."""
+    """The masks of the phase's teacher, one-hot, for the unlabelled patches; no patches in a phase without one. Where
+    a voxel's class is unknown, all its channels are 0."""
     sampled: Tensor
     """Empty, unless the method is `pointwise` and the recipe samples voxels. Then `targets`, `pseudo_labels` and
     `valid` hold one voxel of each of the stem's blocks, and this is that voxel's number in each patch."""

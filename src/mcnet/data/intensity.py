@@ -1,7 +1,37 @@
 """Augmentation of grey values, on (patch, channel, x, y, z) tensors."""
 
+import math
+from itertools import pairwise
+
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+_RANDOM_WIDTHS = (1, 2, 2, 1)
+
+
+def convolve_randomly(images: Tensor, shares: Tensor, slice_axis: int | None) -> Tensor:
+    """Blend a share of each channel's patches with what a small random network makes of them (Ouyang et al., 2022).
+
+    Shapes stay, and so do the mean and the deviation, while any tissue may turn brighter or darker than its neighbour.
+    """
+    maps, device = images.shape[0] * images.shape[1], images.device
+    kernel = [1 if axis == slice_axis else 3 for axis in range(3)]
+    features = images.reshape(1, maps, *images.shape[2:])
+    for number, (inputs, outputs) in enumerate(pairwise(_RANDOM_WIDTHS)):
+        sides = [1, 1, 1] if number else kernel
+        weight = torch.randn(maps * outputs, inputs, *sides, device=device) / math.sqrt(inputs * math.prod(sides))
+        bias = torch.randn(maps * outputs, device=device) / 2
+        features = F.conv3d(F.leaky_relu(features) if number else features, weight, bias, padding="same", groups=maps)
+    chance, amount = torch.rand(2, *images.shape[:2], 1, 1, 1, device=device)
+    is_chosen = chance < shares.view(-1, 1, 1, 1)
+    blended = images.lerp(_matched(features.reshape(images.shape), images), amount)
+    return torch.where(is_chosen, _matched(blended, images), images)
+
+
+def _matched(values: Tensor, like: Tensor) -> Tensor:
+    (deviation, mean), (wanted_deviation, wanted_mean) = _moments(values), _moments(like)
+    return (values - mean) * (wanted_deviation / (deviation + 1e-3)) + wanted_mean
 
 
 def vary_texture(images: Tensor, strength: Tensor, slice_axis: int | None) -> Tensor:

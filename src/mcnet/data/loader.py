@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from mcnet.config.run_config import RunConfig
 from mcnet.data.batch import Batch, Clock
 from mcnet.data.cutting import Cutter, source_box
-from mcnet.data.intensity import vary_intensity, vary_texture
+from mcnet.data.intensity import convolve_randomly, vary_intensity, vary_texture
 from mcnet.data.pseudo_labels import PseudoLabels, segment, whole_scan_cost
 from mcnet.data.sampler import Placement, Sampler
 from mcnet.data.store import Box, ScanMaps, Store, sample_points
@@ -61,6 +61,7 @@ class Loader:
         for_ct = config.augmentation.ct_intensity
         strengths = [for_ct if channel.kind == "ct" else 1.0 for channel in config.plan.normalisation]
         self._strength = upload(strengths, self.device)
+        self._is_not_ct = upload([channel.kind != "ct" for channel in config.plan.normalisation], self.device)
         self._reader = ThreadPoolExecutor(1)
         self._ahead: tuple[Reads, Future[list[Tensor]]] | None = None
 
@@ -68,11 +69,11 @@ class Loader:
         """End the thread that reads ahead."""
         self._reader.shutdown()
 
-    def set_teacher(self, teacher: VNet | None, start: int) -> None:
+    def set_teacher(self, teacher: VNet | None, start: int, trusted_share: float = 1.0) -> None:
         """From step `start` on, unlabelled patches come with this network's pseudo labels."""
         self.pseudo_labels = None
         if teacher is not None:
-            self.pseudo_labels = PseudoLabels(self.store, self.config, teacher, self.device, start)
+            self.pseudo_labels = PseudoLabels(self.store, self.config, teacher, self.device, start, trusted_share)
 
     def batch(self, step: int, counts: tuple[int, int], clock: Sequence[float]) -> Batch:
         """One step's patches.
@@ -89,7 +90,7 @@ class Loader:
         images = cutter.cut(self._images(reads, step, counts))
         sampled, parts = self._sampled_voxels(step, len(reads))
         # One is added to each class index, so that 0 can mean padding.
-        labels = cutter.cut([self._mask(scan, box) + 1 for scan, box in reads], nearest=True, parts=parts)
+        labels = cutter.cut([self._mask(scan, box).short() + 1 for scan, box in reads], nearest=True, parts=parts)
         extras = images[:, :0]
         if self._make_extras:
             extras = cutter.cut([self.extras.block(scan, box) for scan, box in reads])
@@ -118,7 +119,7 @@ class Loader:
                 scan = self.sampler.scan(scans, number)
                 foreground = self.foreground[scan]
                 if self.pseudo_labels and scan in self.store.unlabelled:
-                    scan = self.pseudo_labels.affordable(scan, step)
+                    scan = self.pseudo_labels.admitted(scan, step)
                     foreground = self.pseudo_labels.foreground(scan)
                 placements.append(self.sampler.place(scan, foreground, scans, number))
         return placements
@@ -131,7 +132,7 @@ class Loader:
         visit, wait = divmod(step + 1, math.ceil(whole_scan_cost(self.store, self.config) / _FOREGROUND_SEARCH_COST))
         if not wait:
             scan = unlabelled[visit % len(unlabelled)]
-            indices = segment(self.store.images.block(scan), self.config, network.folded(), self.device)[0]
+            indices = segment(self.store.images.block(scan), self.config, network.folded(), self.device).indices
             self.foreground[scan] = sample_points(indices > 0)
 
     def state_dict(self) -> dict[str, Any]:
@@ -185,6 +186,9 @@ class Loader:
         augmentation = self.config.augmentation
         if inside.shape[2:] != images.shape[2:]:
             inside = F.interpolate(inside, images.shape[2:])
+        if augmentation.random_convolution:
+            shares = self._is_not_ct * augmentation.random_convolution
+            images = convolve_randomly(images, shares, self.config.plan.slice_axis) * inside
         if augmentation.texture:
             images = vary_texture(images, self._strength * augmentation.texture, self.config.plan.slice_axis) * inside
         if augmentation.intensity:

@@ -1,17 +1,23 @@
 """Pseudo labels: a teacher's masks of whole unlabelled scans."""
 
 import math
+from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 
 from mcnet.config.run_config import RunConfig
 from mcnet.data.store import ScanMaps, Store, sample_points
+from mcnet.inference.calibration import Calibration, Claims
 from mcnet.inference.postprocessing import postprocess
+from mcnet.inference.review import Confidence
 from mcnet.inference.sliding_windows import auto_windows, averaged_slabs
 from mcnet.inference.uncertainty import argmax, predict_window
+from mcnet.metrics.components import Components
 from mcnet.networks import VNet
 from mcnet.runtime.devices import GIB, describe
 
@@ -19,6 +25,20 @@ _COST = 0.2
 """The most that making them may add to the steps so far."""
 _MOST_VOXELS = 2**29
 _FIRST_SCANS = 4
+_CALIBRATION_SCANS = 4
+_MAIN_COMPONENT = 0.9
+"""A class is in one piece where its largest component has this share of it."""
+_USUAL_SIZE = 0.75
+"""As a share of a class's smallest outlined volume. A scan with less of it is trusted less."""
+
+
+class Segmented(NamedTuple):
+    """A prepared scan's mask, before post-processing."""
+
+    indices: np.ndarray
+    certainty: np.ndarray
+    confidence: Confidence
+    claims: Claims
 
 
 def whole_scan_cost(store: Store, config: RunConfig) -> float:
@@ -27,13 +47,33 @@ def whole_scan_cost(store: Store, config: RunConfig) -> float:
 
 
 @torch.no_grad()
-def segment(image: Tensor, config: RunConfig, network: VNet, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
-    """A prepared scan's class indices and their certainty, from the mean of the network's decoders."""
+def segment(image: Tensor, config: RunConfig, network: VNet, device: torch.device) -> Segmented:
+    """From the mean of the network's decoders."""
     windows = auto_windows(image.shape[1:], config.plan.patch, network.spec, GIB * describe(device).memory_gb)
     predict = partial(predict_window, network=network, decoders=range(len(network.decoders)))
-    slabs = [argmax(slab[:-1]) for slab in averaged_slabs(image, windows, predict, device)]
-    indices, certainty = zip(*slabs, strict=True)
-    return torch.cat(indices).cpu().numpy(), torch.cat(certainty).cpu().numpy()
+    labelled, claims, confidence = [], [], Confidence(network.spec.classes - 1)
+    for slab in averaged_slabs(image, windows, predict, device):
+        labelled.append(argmax(slab[:-1]))
+        claims.append(Claims.of(slab[:-1], labelled[-1][0]))
+        confidence.add(slab)
+    indices, certainty = (torch.cat(slabs).cpu().numpy() for slabs in zip(*labelled, strict=True))
+    return Segmented(indices, certainty, confidence, Claims.joined(claims))
+
+
+def _components(indices: np.ndarray) -> Iterator[tuple[int, np.ndarray, Components]]:
+    """For each class that occurs: its index, a view of its box, and its components there."""
+    for index, box in enumerate(ndimage.find_objects(indices), 1):
+        if box is not None:
+            yield index, indices[box], Components(indices[box] == index)
+
+
+def _classes_in_several_pieces(store: Store) -> set[int]:
+    found = set()
+    for mask in store.whole_masks():
+        for index, _, components in _components(mask.numpy()):
+            if components.sizes.max() < _MAIN_COMPONENT * components.sizes.sum():
+                found.add(index)
+    return found
 
 
 class PseudoLabels:
@@ -45,33 +85,68 @@ class PseudoLabels:
         teacher: It is copied.
         device: Where the teacher runs.
         start: The first step that takes these labels.
+        trusted_share: Of the scans that are labelled so far, the share that is learned from.
+
+    Attributes:
+        masks: Class indices. The one after the last class means unknown.
     """
 
-    def __init__(self, store: Store, config: RunConfig, teacher: VNet, device: torch.device, start: int) -> None:
+    def __init__(
+        self, store: Store, config: RunConfig, teacher: VNet, device: torch.device, start: int, trusted_share: float = 1
+    ) -> None:
         self._store, self._config, self._device, self._start = store, config, device, start
-        self._teacher = teacher.folded()
-        self._order = np.random.default_rng([config.seed, 2, start]).permutation(store.unlabelled)
-        self._places = {int(scan): place for place, scan in enumerate(self._order)}
+        self._teacher, self._trusted_share = teacher.folded(), trusted_share
+        self._calibration = self._calibrate()
+        self._in_several_pieces = _classes_in_several_pieces(store)
+        self._order: list[int] = np.random.default_rng([config.seed, 2, start]).permutation(store.unlabelled).tolist()
+        self._places = {scan: place for place, scan in enumerate(self._order)}
         voxels = np.cumsum([math.prod(store.shapes[scan]) for scan in self._order])
         self._most = max(int(np.count_nonzero(voxels <= _MOST_VOXELS)), 1)
         self._scans_per_step = _COST / whole_scan_cost(store, config)
         self._foreground: dict[int, list[np.ndarray]] = {}
+        self._trust: dict[int, float] = {}
         self.masks = ScanMaps(self._mask)
 
-    def affordable(self, scan: int, step: int) -> int:
-        """`scan`, or another in its place while labelling them all would take too much time or memory."""
-        admitted = min(_FIRST_SCANS + int((step - self._start) * self._scans_per_step), self._most)
-        return int(self._order[self._places[scan] % admitted])
+    def admitted(self, scan: int, step: int) -> int:
+        """`scan`, or another in its place: labelling all may take too much time or memory, and not all are trusted."""
+        scans = self._order[: min(_FIRST_SCANS + int((step - self._start) * self._scans_per_step), self._most)]
+        if self._trusted_share < 1:
+            for one in scans:
+                self.masks.require(one)
+            scans = sorted(scans, key=self._trust.__getitem__, reverse=True)
+            scans = scans[: math.ceil(self._trusted_share * len(scans))]
+        return scans[self._places[scan] % len(scans)]
 
     def foreground(self, scan: int) -> list[np.ndarray]:
         """Points of each class in one scan's pseudo labels, where the plan samples the foreground."""
         self.masks.require(scan)
         return self._foreground[scan]
 
+    def _segment(self, scan: int) -> Segmented:
+        return segment(self._store.images.block(scan), self._config, self._teacher, self._device)
+
+    def _calibrate(self) -> Calibration:
+        scans, classes = self._store.labelled[:_CALIBRATION_SCANS], self._config.spec.classes
+        outlined = [np.bincount(self._store.masks.block(scan).cpu().ravel(), minlength=classes) for scan in scans]
+        return Calibration.of([self._segment(scan).claims for scan in scans], np.array(outlined))
+
     def _mask(self, scan: int) -> Tensor:
-        config, plan = self._config, self._config.plan
-        indices, certainty = segment(self._store.images.block(scan), config, self._teacher, self._device)
+        config, plan, unknown = self._config, self._config.plan, self._config.spec.classes
+        indices, certainty, confidence, claims = self._segment(scan)
+        self._calibration.trim(indices, claims)
         smallest = [size / plan.voxel_size for size in plan.smallest_components]
-        postprocess(indices, certainty, config.testing.postprocess, smallest)
-        self._foreground[scan] = sample_points(indices) if plan.sparse else []
+        found = postprocess(indices, certainty, config.testing.postprocess, smallest)
+        self._trust[scan] = confidence.value(found) * self._completeness([one.voxels for one in found])
+        if config.testing.postprocess == "planned":
+            # A piece that no outlined scan has may be a second lesion or a stray, so it teaches neither.
+            for index, inside, components in _components(indices):
+                if index not in self._in_several_pieces:
+                    inside[components.voxels(components.lesser)[0]] = unknown
+        self._foreground[scan] = sample_points(indices * (indices != unknown)) if plan.sparse else []
         return torch.from_numpy(indices)[None].to(self._store.device)
+
+    def _completeness(self, voxels: Sequence[int]) -> float:
+        """From 0 to 1. A teacher can be sure of the fragment of an organ that it has found."""
+        plan = self._config.plan
+        usual = [_USUAL_SIZE * smallest / plan.voxel_size for smallest, _ in plan.class_sizes]
+        return float(np.minimum(np.divide(voxels, usual), 1).mean())

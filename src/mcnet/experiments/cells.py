@@ -53,10 +53,11 @@ def protocol_of(
     )
 
 
-def cell_of(protocol: Protocol, method: Method, labelled: int, seed: int) -> Cell:
+def cell_of(protocol: Protocol, method: Method, labelled: int, subset: int, seed: int) -> Cell:
     """What identifies one run."""
     usual = asdict(type(method)()) if is_built_in(method) else {}
-    return Cell(protocol, method.name, _differences(asdict(method), usual), labelled, seed, code_digest(method))
+    variant = _differences(asdict(method), usual)
+    return Cell(protocol, method.name, variant, labelled, seed, code_digest(method), subset)
 
 
 def masks_digest(cohort: Cohort) -> str:

@@ -80,8 +80,7 @@ def begin(folder: Path, merge: Sequence[Path]) -> None:
 
 def _require_same_masks(source: Path, record: Record, others: Sequence[Record]) -> None:
     for other in others:
-        is_in_its_table = (other.cell.protocol, other.cell.labelled) == (record.cell.protocol, record.cell.labelled)
-        if is_in_its_table and other.masks != record.masks:
+        if other.cell.masks == record.cell.masks and other.masks != record.masks:
             raise Refusal(f"{source}: {record.name} was made with other masks than {other.name}. Keep them apart.")
 
 
@@ -95,7 +94,7 @@ def unfinished(folder: Path, jobs: Sequence[Job], scored: Sequence[Case]) -> lis
     for cohort, cell in {job.cohort: job.cell for job in jobs}.items():
         masks, context = masks_digest(cohort), context_digest(cohort, scored)
         for record in records:
-            if (record.cell.protocol, record.cell.labelled) != (cell.protocol, cell.labelled):
+            if record.cell.masks != cell.masks:
                 continue
             if record.masks != masks or record.context not in (None, context):
                 raise Refusal(
@@ -104,9 +103,9 @@ def unfinished(folder: Path, jobs: Sequence[Job], scored: Sequence[Case]) -> lis
                 )
     left = [number for number, job in enumerate(jobs) if _record_for(job.cell, records) is None]
 
-    def priority(number: int) -> tuple[int, int]:
+    def priority(number: int) -> tuple[int, int, int]:
         cell = jobs[number].cell
-        return cell.seed, (*_RUN_FIRST, cell.method).index(cell.method)
+        return cell.seed, cell.subset, (*_RUN_FIRST, cell.method).index(cell.method)
 
     return sorted(left, key=priority)
 
@@ -137,7 +136,8 @@ def run_jobs(
         if deadline is not None and time.monotonic() + seconds[repr(request.method)] > deadline:
             continue
         name = next((name for name in earlier_cell_names(asdict(cell)) if (folder / RUNS / name).exists()), cell.name)
-        title = f"{number} of {len(jobs)}: {cell.method}, {cell.labelled} labels, seed {cell.seed}"
+        subset = f"subset {cell.subset}, " if cell.subset else ""
+        title = f"{number} of {len(jobs)}: {tables.label_of(cell)}, {cell.labelled} labels, {subset}seed {cell.seed}"
         with recording_failure(failures, name):
             model = fit_request(folder / RUNS / name, cohort, request, alone, title)
             write_record(folder / RECORDS, record_of(name, cell, model, cohort, scored, data_name))

@@ -7,7 +7,7 @@ from typing import Any
 from mcnet.cohort import Case, Cohort
 from mcnet.experiments.comparison import RUNS
 from mcnet.experiments.records import Cell, Record
-from mcnet.experiments.tables import rows_of
+from mcnet.experiments.tables import label_of
 from mcnet.imaging import Volume
 from mcnet.inference import load
 from mcnet.inference.card import CARD
@@ -18,7 +18,7 @@ from mcnet.report.views import View
 def draw_figures(
     folder: Path, planned: Sequence[Cell], records: Sequence[Record], cohort: Cohort, case: Case, device: str
 ) -> None:
-    """Draw those of the paper's figures for which there are runs, each from its lowest seed.
+    """Draw those of the paper's figures for which there are runs, each from its lowest subset and seed.
 
     Args:
         folder: The comparison's.
@@ -32,10 +32,10 @@ def draw_figures(
     truth = Volume(classes.user_values(cohort.read_labels(case)), scan.grid)
     order = [*planned, *(record.cell for record in records)]
     runs: dict[tuple[str, int], Path] = {}
-    for record in sorted(records, key=lambda record: (record.cell.seed, order.index(record.cell))):
+    for record in sorted(records, key=lambda record: (record.cell.subset, record.cell.seed, order.index(record.cell))):
         run = folder / RUNS / record.name
         if record.cell.protocol == planned[0].protocol and (run / CARD).exists():
-            runs.setdefault((rows_of([record.cell])[0].label, record.cell.labelled), run)
+            runs.setdefault((label_of(record.cell), record.cell.labelled), run)
     if not runs:
         return
 

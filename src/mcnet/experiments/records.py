@@ -42,11 +42,23 @@ class Cell:
     seed: int
     code: str | None = None
     """A digest of a user's own method."""
+    subset: int = 0
+    """Which masks are used: the first `labelled`, the second as many, and so on."""
+    control: bool = False
+    """Whether the labelled scans stand in for the unlabelled ones."""
+
+    @property
+    def masks(self) -> tuple[Protocol, int, int]:
+        """What cells that learn from the same masks share."""
+        return self.protocol, self.labelled, self.subset
 
     @property
     def name(self) -> str:
         """For a new run's folder and record."""
-        return f"{re.sub(r'[^A-Za-z0-9-]', '_', self.method)}-{self.labelled}-seed{self.seed}-{digest(asdict(self))}"
+        content = asdict(self)
+        method = re.sub(r"[^A-Za-z0-9-]", "_", self.method) + ("-control" if content.pop("control") else "")
+        subset = f"-subset{self.subset}" if content.pop("subset") else ""
+        return f"{method}-{self.labelled}{subset}-seed{self.seed}-{digest(content)}"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,6 +21,8 @@ class Row:
     view: str = AS_TRAINED
     code: str | None = None
     """As in `Cell`."""
+    control: bool = False
+    """As in `Cell`."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from mcnet.metrics.statistics import bootstrap_mean
 
 Line = dict[str, str | int | float | None]
 """One row of a table, with Dice and Jaccard in percent; None where there is no figure."""
+
+Runs = dict[tuple[int, int], Record]
+"""The records of one row and label count, by subset and seed."""
 
 _SCALE = np.array([100, 100, 1, 1])
 _LATEX = {
@@ -26,7 +29,8 @@ _LATEX = {
 COLUMNS = (
     "method", "labelled", "seeds", *(name + end for name in HEADLINE for end in ("", "_sd")), "dice_by_seed",
     "dice_uncleaned", "gain", "gain_low", "gain_high", *(f"published_{name}" for name in HEADLINE), "misses",
-    "parameters", "macs", "unlabelled_used",
+    "parameters", "macs", "unlabelled_used", "subsets", "dice_by_subset", "control_gain", "control_gain_low",
+    "control_gain_high",
 )  # fmt: skip
 
 
@@ -87,35 +91,41 @@ def make_table(
         with_cost: Whether to show parameters and MACs.
     """
 
-    def runs(method: str, variant: dict, labelled: int, code: str | None = None) -> dict[int, Record]:
-        by_seed = {}
-        for record in sorted(records, key=lambda record: record.cell.seed):
-            if record.cell == Cell(protocol, method, variant, labelled, record.cell.seed, code):
-                by_seed[record.cell.seed] = record
-        return by_seed
+    def runs(row: Row, labelled: int) -> Runs:
+        wanted, found = Cell(protocol, row.method, row.variant, labelled, 0, row.code, 0, row.control), {}
+        for record in sorted(records, key=lambda record: (record.cell.subset, record.cell.seed)):
+            if replace(record.cell, subset=0, seed=0) == wanted:
+                found[record.cell.subset, record.cell.seed] = record
+        return found
 
     lines = []
     for labelled in sorted({count for row in rows for count in row.published}):
         for row in (row for row in rows if labelled in row.published):
-            ours = runs(row.method, row.variant, labelled, row.code)
+            ours = runs(row, labelled)
             label = row.label + (" (reconstruction)" if row.method in reconstructions else "")
-            line: Line = dict.fromkeys(COLUMNS) | {"method": label, "labelled": labelled, "seeds": len(ours)}
+            line: Line = dict.fromkeys(COLUMNS) | {"method": label, "labelled": labelled, "seeds": 0}
             if ours:
-                line |= _measured(
-                    ours, row.view, {} if row.method == "supervised" else runs("supervised", {}, labelled)
-                )
-            same_protocol = not protocol.changes and protocol.unit == "voxel"
+                line |= _measured(ours, row.view)
+            if row.method != "supervised":
+                line |= _gain("gain", ours, row.view, runs(Row("", "supervised", {}), labelled), AS_TRAINED)
+            if not row.control:
+                line |= _gain("control_gain", ours, row.view, runs(replace(row, control=True), labelled), row.view)
+            same_masks = not row.control and not any(subset for subset, _ in ours)
+            same_protocol = same_masks and not protocol.changes and protocol.unit == "voxel"
             if figures := same_protocol and published(protocol.benchmark, protocol.recipe, row, labelled):
                 line |= {f"published_{name}": value for name, value in zip(HEADLINE, figures, strict=True)}
             lines.append(line)
     return Table(title, protocol.unit, lines, with_cost)
 
 
-def _measured(ours: dict[int, Record], view: str, supervised: dict[int, Record]) -> Line:
+def _measured(ours: Runs, view: str) -> Line:
     runs = list(ours.values())
-    by_seed = np.array([_overall(record, view) for record in runs])
-    line: Line = {"dice_by_seed": " ".join(f"{dice:.2f}" for dice in by_seed[:, 0])}
-    for name, values in zip(HEADLINE, by_seed.T, strict=True):
+    by_run = np.array([_overall(record, view) for record in runs])
+    line: Line = {}
+    for name, numbers in zip(("subset", "seed"), np.array(list(ours)).T, strict=True):
+        means = [by_run[numbers == number, 0].mean() for number in np.unique(numbers)]
+        line |= {f"{name}s": len(means), f"dice_by_{name}": " ".join(f"{dice:.2f}" for dice in means)}
+    for name, values in zip(HEADLINE, by_run.T, strict=True):
         line |= {name: float(values.mean()), f"{name}_sd": float(values.std(ddof=1)) if len(runs) > 1 else None}
     line |= {
         "misses": sum(record.misses for record in runs),
@@ -125,13 +135,18 @@ def _measured(ours: dict[int, Record], view: str, supervised: dict[int, Record])
     }
     if view == AS_TRAINED and all(RAW in record.scores for record in runs):
         line["dice_uncleaned"] = float(np.mean([_overall(record, RAW)[0] for record in runs]))
-    if seeds := sorted(ours.keys() & supervised.keys()):
-        differences = case_dice([ours[seed] for seed in seeds], view) - case_dice(
-            [supervised[seed] for seed in seeds], AS_TRAINED
-        )
-        gain = bootstrap_mean(differences[np.isfinite(differences)])
-        line |= {"gain": gain.mean, "gain_low": gain.low, "gain_high": gain.high}
     return line
+
+
+def _gain(name: str, ours: Runs, view: str, others: Runs, their_view: str) -> Line:
+    """In Dice, paired by case, over the subsets and seeds that both have."""
+    shared = sorted(ours.keys() & others.keys())
+    if not shared:
+        return {}
+    differences = case_dice([ours[run] for run in shared], view)
+    differences -= case_dice([others[run] for run in shared], their_view)
+    gain = bootstrap_mean(differences[np.isfinite(differences)])
+    return {name: gain.mean, f"{name}_low": gain.low, f"{name}_high": gain.high}
 
 
 def _cells(table: Table) -> list[list[str]]:
@@ -142,6 +157,10 @@ def _cells(table: Table) -> list[list[str]]:
 
     def spread(line: Line, name: str) -> str:
         return " ± ".join(filter(None, (number(line, name), number(line, f"{name}_sd"))))
+
+    def with_interval(line: Line, name: str) -> str:
+        mean, low, high = (number(line, name + end, "+.2f") for end in ("", "_low", "_high"))
+        return f"{mean} [{low}, {high}]" if low else mean
 
     def scaled(line: Line, name: str, unit: float) -> str:
         value = line[name]
@@ -157,10 +176,11 @@ def _cells(table: Table) -> list[list[str]]:
             "Jaccard": spread(line, "jaccard"),
             f"HD95 ({table.unit})": spread(line, "hd95"),
             f"ASD ({table.unit})": spread(line, "asd"),
-            "Dice by seed": str(line["dice_by_seed"]) if line["dice_sd"] is not None else "",
+            "Dice by subset": str(line["dice_by_subset"]) if line["subsets"] not in (None, 1) else "",
+            "Dice by seed": str(line["dice_by_seed"]) if line["seeds"] not in (0, 1) else "",
             "Dice, no post-processing": number(line, "dice_uncleaned"),
-            "Dice over supervised [95%]": number(line, "gain", "+.2f")
-            + (f" [{line['gain_low']:+.2f}, {line['gain_high']:+.2f}]" if line["gain_low"] is not None else ""),
+            "Dice over supervised [95%]": with_interval(line, "gain"),
+            "Dice over its control [95%]": with_interval(line, "control_gain"),
             "Misses": str(line["misses"] or ""),
             "Parameters (M)": scaled(line, "parameters", 1e6),
             "MACs (G)": scaled(line, "macs", 1e9),
@@ -209,15 +229,21 @@ def title_of(protocol: Protocol, data_name: str) -> str:
     return ", ".join(filter(None, (data_name, f"recipe {protocol.recipe}", *changes, protocol.hardware)))
 
 
+def label_of(cell: Cell) -> str:
+    """The method, with what sets this cell's apart."""
+    words = [cell.method, *(f"{name}={value}" for name, value in cell.variant.items())]
+    return " ".join(words) + (" (control)" if cell.control else "")
+
+
 def rows_of(cells: Sequence[Cell]) -> list[Row]:
     """One row for each method and variant among the cells, in the order met."""
     rows: dict[tuple[str, str | None], Row] = {}
     for cell in cells:
-        label = " ".join([cell.method, *(f"{name}={value}" for name, value in cell.variant.items())])
+        label = label_of(cell)
         key = (label, cell.code)
         if key not in rows:
             if any(label == other for other, _ in rows):
                 label += f" (other code, {cell.code or 'unknown'})"
-            rows[key] = Row(label, cell.method, {}, cell.variant, code=cell.code)
+            rows[key] = Row(label, cell.method, {}, cell.variant, code=cell.code, control=cell.control)
         rows[key].published[cell.labelled] = None
     return list(rows.values())

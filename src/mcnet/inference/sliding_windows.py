@@ -45,9 +45,8 @@ class Windows:
 
 
 def _bytes_per_voxel(spec: NetworkSpec) -> int:
-    return 4 * (
-        spec.channels + 6 * spec.widths[0] // math.prod(spec.stem) + 3 * spec.classes * (len(spec.decoders) + 1)
-    )
+    features = 6 * spec.widths[0] // math.prod(spec.stem)
+    return 4 * (spec.channels + features + 3 * spec.classes * (len(spec.decoders) + 1))
 
 
 def paper_windows(

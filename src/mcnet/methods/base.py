@@ -93,6 +93,8 @@ class Phase:
     teacher: str | None = None
     """The name of a network that stays as it is during the phase. Its masks of whole unlabelled scans, post-processed
     like the model's, become the batch's `pseudo_labels`."""
+    trusted_share: float = 1.0
+    """The share of the unlabelled scans that take part: those on which the teacher is most confident."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,10 @@ class Method:
     """The settings, its own or the recipe's, in which its authors departed from the `paper` recipe."""
     extras_every: ClassVar[int | None] = None
     """Steps after which `scan_extras` is asked again; by default never."""
+
+    def for_masks(self, count: int) -> "Method":
+        """With the settings filled in that depend on how many scans are outlined. It comes before `for_budget`."""
+        return self
 
     def for_budget(self, steps: int) -> "Method":
         """With the settings filled in that depend on about how many steps there will be."""

@@ -59,9 +59,12 @@ def present_dice(probabilities: Tensor, targets: Tensor, weight: Tensor) -> Tens
 
 
 def segmentation_loss(logits: Tensor, targets: Tensor, batch: Batch) -> Tensor:
-    """The mean of cross-entropy and the recipe's Dice loss, on the batch's first patches, which `targets` is for."""
+    """The mean of cross-entropy and the recipe's Dice loss, on the batch's first patches, which `targets` is for.
+
+    A voxel whose target is 0 in every channel is left out.
+    """
     first = slice(len(targets))
-    weight = batch.valid[first]
+    weight = batch.valid[first] * targets.sum(1, keepdim=True)
     entropy_term = cross_entropy(logits[first], targets, weight)
     if batch.dice == "present":
         return (entropy_term + present_dice(logits[first].softmax(1), targets, weight)) / 2

@@ -8,8 +8,12 @@ from mcnet.data.batch import Batch
 from mcnet.methods.base import Losses, Method, Nets, Phase, Setup, Update, frozen_copy
 from mcnet.methods.losses import mse, segmentation_loss, sharpen
 
-_LEAST_STEPS_OF_A_ROUND = 1200
-_MOST_ROUNDS = 2
+_MANY_MASKS = 8
+"""From here on, the first teacher is about as good on any scan as on the outlined ones."""
+_STEPS_FOR_A_MASK = 250
+_SHORTEST_ROUND = 400
+_LEAST_TRUSTED_SHARE = 0.4
+_USUAL_ROUNDS = 2
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,13 @@ class MCNetST(Method):
     pointwise = True
 
     rounds: int | None = None
-    """Of self-training, after a first round on the labelled scans. Default: up to 2, as the budget allows."""
+    """Of self-training, after a first round on the labelled scans. Default: as many as the budget allows, up to 2,
+    or 3 while not all scans are trusted."""
+    round_steps: int | None = None
+    """The fewest steps that a round may have. Default: 250 for each mask, from 400 to 2,000."""
+    trusted_share: float | None = None
+    """The first round of self-training takes this share of the unlabelled scans, those on which the teacher is most
+    confident, and each later one takes more. Default: about a half with one mask, and all from 8 masks on."""
     consistency_weight: float = 1.0
     """Of teaching each decoder by the other's sharpened prediction."""
     temperature: float = 0.1
@@ -30,11 +40,25 @@ class MCNetST(Method):
     def __post_init__(self) -> None:
         if self.temperature <= 0 or not isinstance(self.rounds or 0, int) or (self.rounds or 0) < 0:
             raise ValueError("temperature must be positive, and rounds a whole number from 0 on")
+        if self.round_steps is not None and self.round_steps < 1:
+            raise ValueError("round_steps must be at least 1")
+        if self.trusted_share is not None and not 0 < self.trusted_share <= 1:
+            raise ValueError("trusted_share must be above 0, and at most 1")
+
+    def for_masks(self, count: int) -> "MCNetST":
+        count = min(count, _MANY_MASKS)
+        share = _LEAST_TRUSTED_SHARE + (1 - _LEAST_TRUSTED_SHARE) * count / _MANY_MASKS
+        return replace(
+            self,
+            round_steps=self.round_steps or max(_STEPS_FOR_A_MASK * count, _SHORTEST_ROUND),
+            trusted_share=self.trusted_share or round(share, 3),
+        )
 
     def for_budget(self, steps: int) -> "MCNetST":
         # A teacher that has barely learned would only pass on its mistakes.
-        affordable = min(max(steps // _LEAST_STEPS_OF_A_ROUND - 1, 0), _MOST_ROUNDS)
-        return replace(self, rounds=affordable) if self.rounds is None else self
+        affordable = max(steps // (self.round_steps or _STEPS_FOR_A_MASK * _MANY_MASKS) - 1, 0)
+        most = _USUAL_ROUNDS + ((self.trusted_share or 1) < 1)
+        return replace(self, rounds=min(affordable, most)) if self.rounds is None else self
 
     def build(self, setup: Setup) -> Nets:
         student = setup.network(decoders=("transposed", "trilinear"))
@@ -43,11 +67,12 @@ class MCNetST(Method):
     def phases(self, labelled: int, unlabelled: int) -> Sequence[Phase]:
         """Each round decays the rate to zero, so the next one's teacher has settled weights and batch statistics."""
         updates = [Update(self.losses)]
+        rounds, first = _USUAL_ROUNDS if self.rounds is None else self.rounds, self.trusted_share or 1.0
         later = Phase(updates, (labelled, unlabelled), begin=self.copy_student, teacher="teacher")
-        return [
-            Phase(updates, (labelled + unlabelled, 0)),
-            *[later] * (_MOST_ROUNDS if self.rounds is None else self.rounds),
-        ]
+        phases = [Phase(updates, (labelled + unlabelled, 0))]
+        for number in range(rounds):
+            phases.append(replace(later, trusted_share=first + (1 - first) * number / rounds))
+        return phases
 
     def copy_student(self, nets: Nets) -> None:
         nets.teacher.load_state_dict(nets.student.state_dict())

@@ -94,19 +94,17 @@ class PredictionFolder:
     def _volume_file(self, kind: str, case: str) -> Path:
         return self.path / kind / f"{case}.nii.gz"
 
-    def _details_file(self, case: str) -> Path:
-        return self.path / "details" / f"{case}.json"
-
     def _complete(self, case: Case, scan: Volume, failures: dict[str, str]) -> CaseResult:
         found, result = None, self._stored_result(case, scan)
         is_new = result is None
         if result is None:
             found = self.model.segment(scan, self.options)
-            result = _result(case, scan, found)
+            result = case_result(case, scan, found)
             # What was made from an earlier version of the scan must not pass for this one's.
             for path in [self.path / "stl" / case.name, *self._extras(case, result)]:
                 remove_own(path)
-            write_stored(self._details_file(case.name), {"scan": scan_identity(scan), "result": asdict(result)}, None)
+            details = {"scan": scan_identity(scan), "result": asdict(result)}
+            write_stored(_details_file(self.path, case.name), details, None)
             found.mask.save(self._volume_file("masks", case.name))
         for path, write in self._extras(case, result).items():
             if is_new or not path.exists():
@@ -116,14 +114,13 @@ class PredictionFolder:
         return result
 
     def _stored_result(self, case: Case, scan: Volume) -> CaseResult | None:
-        mask, details = self._volume_file("masks", case.name), self._details_file(case.name)
+        mask = self._volume_file("masks", case.name)
         if not mask.exists():
             return None
-        with reading(details, "the record of a case"):
-            content = read_stored("case", details) if details.exists() else {}
-            if content.get("scan") != scan_identity(scan):
-                raise Refusal(f"{mask}: was not made from this scan as it now is. Move it away to have it made again.")
-            return rebuilt(CaseResult, content["result"])
+        result = stored_result(self.path, case, scan)
+        if result is None:
+            raise Refusal(f"{mask}: was not made from this scan as it now is. Move it away to have it made again.")
+        return result
 
     def _extras(self, case: Case, result: CaseResult) -> dict[Path, Writer]:
         """Every file that is wanted beside the mask."""
@@ -142,7 +139,22 @@ class PredictionFolder:
         return extras
 
 
-def _result(case: Case, scan: Volume, found: Segmentation) -> CaseResult:
+def _details_file(folder: Path, case: str) -> Path:
+    return folder / "details" / f"{case}.json"
+
+
+def stored_result(folder: Path, case: Case, scan: Volume) -> CaseResult | None:
+    """What a prediction folder holds of a case, if that was made from this very scan."""
+    details = _details_file(folder, case.name)
+    if not details.exists():
+        return None
+    with reading(details, "the record of a case"):
+        content = read_stored("case", details)
+        return rebuilt(CaseResult, content["result"]) if content.get("scan") == scan_identity(scan) else None
+
+
+def case_result(case: Case, scan: Volume, found: Segmentation) -> CaseResult:
+    """What is kept of a segmentation."""
     view = View.of(scan, [found.mask], found.uncertainty, found.classes.values)
     return CaseResult(
         name=case.name,

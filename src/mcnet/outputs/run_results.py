@@ -7,14 +7,15 @@ from pathlib import Path
 from mcnet.cohort import Cohort
 from mcnet.errors import note, reading, recording_failure
 from mcnet.experiments.folds import held_out_accuracy
+from mcnet.imaging import Volume
 from mcnet.imaging.exports import write_slicer
 from mcnet.inference import Model
 from mcnet.inference.card import CARD
 from mcnet.outputs.cases import Predicted, PredictionFolder
-from mcnet.outputs.suggestion import suggest
+from mcnet.outputs.suggestion import next_to_outline, outlined_descriptor, signs_of_failure
 from mcnet.outputs.summary import write_summary
 from mcnet.report.page import REPORT
-from mcnet.report.results import CROSS_VALIDATION, Accuracy, RunSummary
+from mcnet.report.results import CROSS_VALIDATION, LEAST_FOR_FOLDS, Accuracy, RunSummary
 from mcnet.runtime.ranks import Ranks
 from mcnet.storage.files import own_files, read_json, read_text, remove_own, write_json, write_text
 from mcnet.storage.ledger import RESUME
@@ -70,9 +71,16 @@ def finish_run(
             accuracy.append(held_out_accuracy(model, cohort))
         if accuracy:
             write_json(folder / ACCURACY, [asdict(measured) for measured in accuracy])
+        elif len(cohort.labelled) < LEAST_FOR_FOLDS:
+            note(f"Accuracy is unmeasured, and {len(cohort.labelled)} mask(s) are too few to cross-validate.")
         else:
             note("No held-out scans were scored, so accuracy is unmeasured. See --folds and mcnet evaluate.")
-    suggested = suggest(predicted.results)
+    suggested = []
+    with recording_failure(failures, "outline_next"):
+        suggested = _suggested(predicted, cohort)
+    warning = signs_of_failure(predicted.results)
+    if warning and suggested:
+        note(f"{warning} Outline {suggested[0]} next and train again, or give more --minutes.")
     for case in cases:
         target = f"outline_next/{case.name}.seg.nrrd"
         if case.name in suggested and not (folder / target).exists():
@@ -82,7 +90,15 @@ def finish_run(
     log = []
     with recording_failure(failures, LOG):
         log = [json.loads(line) for line in read_text(folder / LOG).splitlines()]
-    write_summary(outputs, cases, predicted, RunSummary(log, accuracy, suggested))
+    write_summary(outputs, cases, predicted, RunSummary(log, accuracy, suggested, warning))
     if not failures:
         remove_own(folder / RESUME)
     return failures
+
+
+def _suggested(predicted: Predicted, cohort: Cohort) -> list[str]:
+    outlined = []
+    for case in cohort.labelled if predicted.results else ():
+        scan = cohort.read_scan(case)
+        outlined.append(outlined_descriptor(scan, Volume(cohort.read_labels(case), scan.grid)))
+    return next_to_outline(predicted.results, outlined)

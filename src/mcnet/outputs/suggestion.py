@@ -1,26 +1,38 @@
-"""Which scans to outline next."""
+"""What a model's masks of a cohort say about outlining more: whether to, and which scans."""
 
 from collections.abc import Sequence
 
-import numpy as np
-
+from mcnet.cohort.selection import representatives
+from mcnet.imaging import Volume
 from mcnet.report.results import CaseResult
+from mcnet.report.views import View
 
 SUGGESTED = 5
-_POOL = 3
+_UNSTABLE = 0.7
+"""A confidence. An empty class counts as 0 in it."""
+_FAILED_SHARE = 0.25
 
 
-def suggest(results: Sequence[CaseResult], count: int = SUGGESTED) -> list[str]:
-    """From the least confident scans, those most unlike each other. A scan of another modality is no use here."""
-    usable = [result for result in results if "intensity scale" not in result.unlike]
-    pool = sorted(usable, key=lambda result: (result.confidence, result.name))[: _POOL * count]
-    if not pool:
-        return []
-    looks = np.array([result.descriptor for result in pool])
-    looks = looks / looks.std(0).clip(1e-6)
-    picked = [0]
-    while len(picked) < min(count, len(pool)):
-        nearest = np.linalg.norm(looks[:, None] - looks[picked], axis=2).min(1)
-        nearest[picked] = -1
-        picked.append(int(nearest.argmax()))
-    return [pool[index].name for index in picked]
+def outlined_descriptor(scan: Volume, mask: Volume) -> tuple[float, ...]:
+    """A `CaseResult.descriptor` from the user's own mask."""
+    return View.of(scan, [Volume(mask.voxels > 0, mask.grid)]).descriptor()
+
+
+def next_to_outline(
+    results: Sequence[CaseResult], outlined: Sequence[tuple[float, ...]], count: int = SUGGESTED
+) -> list[str]:
+    """The scans that stand best for those that the model is unsure of, given the descriptors of the outlined ones."""
+    # A scan of another modality is no use here.
+    usable = sorted((one for one in results if "intensity scale" not in one.unlike), key=lambda one: one.name)
+    need = [(1 - one.confidence) ** 2 for one in usable]
+    chosen = representatives([[one.descriptor] for one in usable], [[one] for one in outlined], count, need)
+    return [usable[number].name for number in chosen]
+
+
+def signs_of_failure(results: Sequence[CaseResult]) -> str:
+    """A sentence, if many of the masks are empty or unstable. Scans unlike the training data have their own flag."""
+    usual = [one for one in results if not one.unlike]
+    unstable = sum(one.confidence < _UNSTABLE for one in usual)
+    if not unstable or unstable < _FAILED_SHARE * len(usual):
+        return ""
+    return f"The model has not learned this cohort well: {unstable} of its {len(usual)} masks are empty or unstable."

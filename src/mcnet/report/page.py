@@ -14,7 +14,7 @@ from mcnet import __version__
 from mcnet.imaging.exports import class_colour
 from mcnet.report import charts
 from mcnet.report.descriptions import learned_from
-from mcnet.report.results import CaseResult, RunSummary
+from mcnet.report.results import LEAST_FOR_FOLDS, CaseResult, RunSummary
 from mcnet.report.views import UNCERTAINTY_COLOUR, View
 from mcnet.storage.files import digest, write_text
 
@@ -77,6 +77,7 @@ def write_report(path: Path, report: Report) -> None:
             colours=[class_colour(number) for number in range(len(report.classes))],
             uncertainty_colour=UNCERTAINTY_COLOUR,
             charts=charts,
+            least_for_folds=LEAST_FOR_FOLDS,
             learned_from=learned_from(report.training),
         )
     write_text(path, page)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from mcnet.metrics.statistics import Estimate
 
 CROSS_VALIDATION = "cross-validation"
+LEAST_FOR_FOLDS = 3
+"""With fewer masks, a fold's model is nothing like the one that learns from all."""
 
 
 @dataclass(frozen=True)
@@ -70,3 +72,5 @@ class RunSummary:
     log: list[dict[str, float]]
     accuracy: list[Accuracy]
     suggested: list[str]
+    warning: str
+    """That the model seems to have failed; else empty."""

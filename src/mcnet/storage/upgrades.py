@@ -19,7 +19,10 @@ _SECOND_AUTO = {
 }  # fmt: skip
 """Where the `auto` recipes of releases 0.1 and 0.2 differ."""
 _EARLIER_PLANNING = {"normalisation": "z-score", "keep_small_components": False, "coarsen_for_context": False}
-_EARLIER_TRAINING = {"sample_voxels": False, "dice": "published", "ct_intensity": 0.3, "foreground_share": 0.5}
+_EARLIER_TRAINING = {
+    "sample_voxels": False, "dice": "published", "ct_intensity": 0.3, "foreground_share": 0.5,
+    "random_convolution": 0.0,
+}  # fmt: skip
 """How both planned a network, and how both trained under `auto`."""
 _SETTINGS_OF_FORMAT_2 = """
     steps minutes labelled_patches unlabelled_patches network patch patch_voxels target_spacing width stem
@@ -135,7 +138,9 @@ def settings_of_format(number: int, recipe: str, changes: Content) -> Content:
 
 def earlier_cell_names(cell: Content) -> list[str]:
     """What a cell's folder may have been called before format 3."""
-    cell = {name: value for name, value in cell.items() if name != "code"}
+    if cell["subset"] or cell["control"]:
+        return []
+    cell = {name: value for name, value in cell.items() if name not in ("code", "subset", "control")}
     protocol = cell["protocol"]
     earlier = _earlier_settings(protocol["recipe"], protocol["changes"])
 

@@ -31,6 +31,8 @@ class Request:
     settings: Settings
     """Only what depends on the cohort is still open."""
     machine: Machine
+    asked: Settings
+    """The part of `settings` that the user or the method's authors gave."""
 
     @classmethod
     def of(cls, method: Method, recipe: str, seed: int, keywords: Mapping[str, Any], machine: Machine) -> "Request":
@@ -54,16 +56,19 @@ class Request:
                 raise unknown(f"setting of {method.name}", name, known)
         asked = cast(Settings, validated_keywords(Settings, subset(Settings, changes)))
         method = with_settings(method, subset(type(method), changes))
-        return cls(method, recipe, seed, settle(recipe, asked, machine), machine)
+        return cls(method, recipe, seed, settle(recipe, asked, machine), machine, asked)
 
     @property
     def uses_unlabelled(self) -> bool:
         """Whether any phase takes unlabelled patches."""
         return takes_unlabelled(self.method, self.settings["labelled_patches"], self.settings["unlabelled_patches"])
 
-    def for_budget(self) -> "Request":
-        """With the method's settings filled in that depend on the number of steps."""
-        return replace(self, method=self.method.for_budget(likely_steps(self.settings, self.machine)))
+    def sized_for(self, cohort: Cohort) -> "Request":
+        """With the network's size, and the method's settings, that the budget, the classes and the masks call for."""
+        classes = len(cohort.classes.values)
+        settings = settle(self.recipe, self.asked, self.machine, classes)
+        method = self.method.for_masks(len(cohort.labelled)).for_budget(likely_steps(settings, self.machine, classes))
+        return replace(self, method=method, settings=settings)
 
     def suited_to(self, cohort: Cohort) -> "Request":
         """Supervised, if the method needs unlabelled scans and the cohort has none."""

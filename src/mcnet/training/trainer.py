@@ -173,7 +173,8 @@ class Trainer:
 
     def _take_up_phase(self) -> Stepper:
         phase = self.phases[self.position.phase]
-        self.loader.set_teacher(getattr(self.nets, phase.teacher) if phase.teacher else None, self.position.phase_start)
+        teacher = getattr(self.nets, phase.teacher) if phase.teacher else None
+        self.loader.set_teacher(teacher, self.position.phase_start, phase.trusted_share)
         return Stepper(phase, self.nets, self.config, self.ranks, _declares(self.method, "fast_path"))
 
     def _reseed(self) -> None:

@@ -77,7 +77,8 @@ def check(
         **settings: The training and reading settings.
     """
     recipe, machine = recipe or "auto", Machine.typical(device or "cpu")
-    settled = settle(recipe, cast(Settings, subset(Settings, settings)), machine)
+    asked = cast(Settings, subset(Settings, settings))
+    settle(recipe, asked, machine)  # Refuses bad settings before any scan is read.
     if output is not None:
         require_empty(Path(output))
     reading, findings = ReadOptions(**subset(ReadingSettings, settings)), Findings()
@@ -89,6 +90,7 @@ def check(
             _draw(Path(output) / f"{case.name}.png", case, cohort)
     if findings.problems:
         return Checked(cohort, findings.problems, findings.notes, None, describe_cohort(cohort))
+    settled = settle(recipe, asked, machine, len(cohort.classes.values))
     config = resolve(recipe, 0, settled, cohort, machine)
     findings.note(mirroring_notes(settled, config, cohort))
     overview = describe_cohort(cohort) | {"Planned for": machine.description}
@@ -114,6 +116,7 @@ def valid_cohort(
     unlabelled: Sequence[Path] = (),
     cache: ScanCache | None = None,
     shown: bool = True,
+    subset: int = 0,
 ) -> Cohort:
     """The check that comes before any training: notes are shown, and problems refused all at once.
 
@@ -121,7 +124,7 @@ def valid_cohort(
     """
     findings = Findings()
     track = partial(tracked, title="Checking scans", shown=shown)
-    cohort = survey(data, reading, findings, labelled, unlabelled, track, cache)
+    cohort = survey(data, reading, findings, labelled, unlabelled, track, cache, subset)
     if shown:
         for text in findings.notes:
             note(text)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
@@ -16,6 +17,7 @@ from mcnet.errors import Refusal, listing, note, recording_failure, unknown
 from mcnet.experiments import comparison
 from mcnet.experiments.cells import cell_of, protocol_of
 from mcnet.experiments.comparison import RECORDS, Comparison, Job
+from mcnet.experiments.folds import has_control
 from mcnet.experiments.illustrate import draw_figures
 from mcnet.experiments.records import read_records
 from mcnet.experiments.studies import STUDIES, Row, Study
@@ -39,6 +41,8 @@ def compare(
     methods: Sequence[str | Method] = (),
     labelled: Sequence[Count] = (),
     seeds: Sequence[Seed] = (0,),
+    subsets: Sequence[Seed] = (),
+    control: bool | None = None,
     study: Literal[1, 2, 3, 4] | None = None,
     recipe: str | None = None,
     cases: CaseList | None = None,
@@ -55,6 +59,9 @@ def compare(
         methods: Names, "module:Class", instances, or "all". Default: supervised and the default method.
         labelled: Label counts. Default: all masks.
         seeds: Each gives one run of every method and label count.
+        subsets: Each gives one run too: with N labels, subset k has the masks kN to (k + 1)N - 1. Default: 0.
+        control: Whether each method that learns from unlabelled scans also runs without them, as a further row.
+            Default: where `subsets` are given.
         study: A table of the paper: 1 comparison, 2 ablation, 3 each decoder, 4 Pancreas-CT.
         recipe: Default: the study's, else auto.
         cases: Score these cases, whose masks must be hidden, and not the test split.
@@ -77,18 +84,25 @@ def compare(
     grid = _grid(rows, methods or ["supervised", default_method(recipe)], labelled or [available])
     cache, machine = ScanCache(), ranks.machine()
     counts = sorted({count for _, count in grid}, reverse=True)
-    cohorts = {count: valid_cohort(source, reading, count, cache=cache, shown=ranks.first) for count in counts}
-    richest = cohorts[counts[0]]
-    scored, data_name = _scored_cases(source, found, richest, cases), source.resolve().name
+    cohorts = {
+        (count, number): valid_cohort(source, reading, count, cache=cache, shown=ranks.first, subset=number)
+        for count in counts
+        for number in sorted(set(subsets or [0]))
+    }
+    richest = next(iter(cohorts.values()))
+    scored, data_name = _scored_cases(source, found, list(cohorts.values()), cases), source.resolve().name
     protocol = protocol_of(richest, scored, recipe, subset(Settings, keywords), machine)
     jobs: dict[str, Job] = {}
-    for seed in seeds or [0]:
-        for method, count in grid:
-            request = Request.of(method, recipe, seed, keywords, machine).for_budget()
-            if request.suited_to(cohorts[count]) is not request:
-                raise Refusal(f"With {count} labels, {method.name} has no unlabelled scans. Lower --labelled.")
-            cell = cell_of(protocol, with_settings(method, subset(type(method), keywords)), count, seed)
-            jobs[cell.name] = Job(cell, request, cohorts[count])
+    for seed, number, (method, count) in product(seeds or [0], subsets or [0], grid):
+        cohort = cohorts[count, number]
+        request = Request.of(method, recipe, seed, keywords, machine).sized_for(cohort)
+        if request.suited_to(cohort) is not request:
+            raise Refusal(f"With {count} labels, {method.name} has no unlabelled scans. Lower --labelled.")
+        cell = cell_of(protocol, with_settings(method, subset(type(method), keywords)), count, number, seed)
+        jobs[cell.name] = Job(cell, request, cohort)
+        if (bool(subsets) if control is None else control) and has_control(request):
+            without = replace(cell, control=True)
+            jobs[without.name] = Job(without, request.control(), cohort)
     planned = list(jobs.values())
     first = planned[0].request
     for text in mirroring_notes(first.settings, first.resolved(richest), richest) if ranks.first else ():
@@ -152,14 +166,15 @@ def _study_rows(study: Study, methods: Sequence[str | Method], labelled: Sequenc
     return rows
 
 
-def _scored_cases(data: Path, found: list[Case], cohort: Cohort, cases: CaseList | None) -> list[Case]:
+def _scored_cases(data: Path, found: list[Case], cohorts: list[Cohort], cases: CaseList | None) -> list[Case]:
+    cohort = cohorts[0]
     if cases is None:
         if not cohort.scorable:
             raise Refusal(f"{data}: has no held-out scans with masks. Add a test.list, or name some with --cases.")
         return cohort.scorable
     scored = chosen([case for case in found if case.mask], cases)
     group = patient_groups(cohort)
-    taught = {group[case.name] for case in cohort.labelled}
+    taught = {group[case.name] for one in cohorts for case in one.labelled}
     if seen := [case.name for case in scored if group[case.name] in taught]:
         raise Refusal(f"--cases: the masks of {listing(seen)}, or of their patients, are trained on. Score others.")
     return scored

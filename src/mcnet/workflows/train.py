@@ -86,7 +86,7 @@ def train(
     if begun:
         request = begun.continued_by(folder, request, _names_given(chosen | keywords))
     else:
-        request = _for_budget(request)
+        request = _sized(request, cohort)
     if start_from is not None:
         _require_unseen(Path(start_from), cohort)
     splits = [] if folds is None else make_folds(cohort, folds, request.seed)
@@ -138,8 +138,8 @@ def _suited(request: Request, cohort: Cohort) -> Request:
     return suited
 
 
-def _for_budget(request: Request) -> Request:
-    sized = request.for_budget()
+def _sized(request: Request, cohort: Cohort) -> Request:
+    sized = request.sized_for(cohort)
     if request.uses_unlabelled and not sized.uses_unlabelled:
         note("This budget is too short to learn from the unlabelled scans, so it all goes to the labelled ones.")
     return sized
