@@ -167,11 +167,6 @@ PROBLEMS = {
     "two conventions": (adding("labels/case1.nii.gz", (LABELS > 0).astype(np.uint8) * 255), "--label-map 255=1"),
     "empty": (adding("labels/case1.nii.gz", LABELS * 0), "case1.nii.gz: is empty. Is it a true negative"),
     "class in no mask": (lambda root: declare(root, labels=NAMES | {"spleen": 3}), "holds the class spleen"),
-    "ignore": (lambda root: declare(root, labels=NAMES | {"ignore": 3}), "ignore label"),
-    "regions": (
-        lambda root: declare(root, labels={"background": 0, "whole": [1, 2]}),
-        "regions are not supported (whole)",
-    ),
     "sided": (unoriented_and_sided, "bare.nii: the orientation is unknown"),
     "mask alone": (adding("labels/ghost.nii.gz", LABELS), "ghost.nii.gz: no scan"),
     "not a suffix": (adding("labels/case21.nii.gz", LABELS), "case21.nii.gz: no scan"),
@@ -193,7 +188,7 @@ PROBLEMS = {
 def test_problem_is_refused_before_anything_is_written(problem, command, tmp_path, run):
     change, message = PROBLEMS[problem]
     change(plain_cohort(tmp_path / "data"))
-    outcome = run(command, tmp_path / "data", *(["-o", tmp_path / "run"] if command == "train" else []))
+    outcome = run(command, tmp_path / "data", *(["-o", tmp_path / "run", "--steps", 1] if command == "train" else []))
     assert outcome.status == 2
     assert message in outcome.err
     assert not (tmp_path / "run").exists()

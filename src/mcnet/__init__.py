@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from mcnet.workflows.check import check as check
     from mcnet.workflows.compare import compare as compare
     from mcnet.workflows.evaluate import evaluate as evaluate
+    from mcnet.workflows.measure import Measured as Measured
+    from mcnet.workflows.measure import measure as measure
     from mcnet.workflows.predict import predict as predict
     from mcnet.workflows.suggest import suggest as suggest
     from mcnet.workflows.train import train as train
@@ -36,6 +38,7 @@ _HOMES = {
     "suggest": "workflows.suggest",
     "train": "workflows.train",
     "predict": "workflows.predict",
+    "measure": "workflows.measure",
     "evaluate": "workflows.evaluate",
     "compare": "workflows.compare",
     "load": "inference",
@@ -49,6 +52,7 @@ _HOMES = {
     "Classes": "cohort",
     "Checked": "workflows.check",
     "Predicted": "outputs.cases",
+    "Measured": "workflows.measure",
     "CaseResult": "report.results",
     "Evaluation": "metrics",
     "Scores": "metrics",

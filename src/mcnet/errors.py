@@ -1,6 +1,7 @@
 """How the product says no, and how it says what it assumed."""
 
 import logging
+import math
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -54,3 +55,10 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 def dimensions(sizes: Iterable[float]) -> str:
     """Sizes as text, such as 40x48x24."""
     return "x".join(str(size) if isinstance(size, int) else f"{size:.4g}" for size in sizes)
+
+
+def amount(value: float) -> str:
+    """A volume as text, with at least three digits however small it is."""
+    if value >= 100 or not value:
+        return f"{value:,.0f}"
+    return f"{value:.{2 - math.floor(math.log10(value))}f}"

@@ -12,9 +12,10 @@ from mcnet.errors import Refusal, unknown
 _COMMANDS = {
     "demo": ("demo:demo", "make a small synthetic cohort, train, predict, score and write the report"),
     "suggest": ("suggest:suggest", "name the scans to outline, before or after the first model"),
-    "check": ("check:check", "list the cases, every problem with them, and the plan"),
+    "check": ("check:check", "say how the cohort was understood, plan for it, and list every problem"),
     "train": ("train:train", "learn from the labelled and the unlabelled scans"),
     "predict": ("predict:predict", "segment one scan, a folder of scans, or a data set's test split"),
+    "measure": ("measure:measure", "the study's table: volumes and intensities from any masks"),
     "evaluate": ("evaluate:evaluate", "Dice, Jaccard, HD95 and ASD for any tool's masks"),
     "compare": ("compare:compare", "methods x label counts x seeds under one protocol"),
     "prepare": ("convert:prepare", "the LA or Pancreas-CT benchmark, from its archive's own files"),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mcnet.cli.parsing import Parser, aligned, peek, show
 from mcnet.cli.shared import DATA, RECIPES, add_cohort_flags, add_settings
-from mcnet.errors import note
+from mcnet.errors import listing, note
 
 
 def check(arguments: Sequence[str]) -> int:
@@ -24,8 +24,12 @@ def check(arguments: Sequence[str]) -> int:
     checked = check(**keywords)
     for text in checked.notes:
         note(text)
-    cohort = checked.cohort
-    cases = [(case.name, case.role, str(cohort.scans[case.name].grid)) for case in cohort.cases]
-    show(as_json, checked.as_json(), f"{aligned(cases)}\n\n{aligned(list(checked.overview.items()))}")
+    content = checked.as_json()
+    masks: dict[tuple[str, str], list[str]] = {}
+    for case in (case for case in content["cases"] if case["mask"]):
+        masks.setdefault((f"Masks, {case['role']}", case["mask"]), []).append(case["case"])
+    lines = [(heading, f"{listing(names, 4)}: {form}") for (heading, form), names in masks.items()]
+    show(as_json, content, aligned([*lines, *checked.overview.items()]))
+    sys.stdout.flush()
     print("\n- ".join([f"{len(checked.problems) or 'No'} problem(s).", *checked.problems]), file=sys.stderr)
     return 2 if checked.problems else 0

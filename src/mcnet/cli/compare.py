@@ -38,6 +38,12 @@ def compare(arguments: Sequence[str]) -> int:
         bool,
         "Add a row for each method without the unlabelled scans, on the same budget. Default: on with --subsets.",
     )
+    parser.flag("--slices", int, "Thin each training mask to this many slices, spread over its target.")
+    parser.flag(
+        "--slice-axes",
+        tuple[int, ...],
+        "Lay those slices across these array axes, in turn from slice to slice and mask to mask. Default: 2.",
+    )
     parser.flag(
         "--study", Literal[1, 2, 3, 4], "Run a table of the paper: 1 comparison, 2 ablation, 3 decoders, 4 Pancreas-CT."
     )

@@ -27,6 +27,7 @@ def evaluate(arguments: Sequence[str]) -> int:
         "Compare with a data set (its test split, if it has one), a folder of true masks, or one mask.",
         required=True,
     )
+    parser.flag("-o --output", Path, "Write each case's scores and volumes into this CSV file.")
     parser.flag("--cases", Path, "Score only the cases in this file, which has one name on each line.")
     parser.flag("--tolerance", float, "Set the surface Dice's tolerance, in the unit of the distances. Default: 1.")
     parser.settings(ReadingSettings)
@@ -59,4 +60,17 @@ def score_table(scores: "Evaluation") -> str:
     text = f"{aligned(rows)}\nDistances in {scores.unit}; surface Dice within {scores.tolerance:g}. {counts}."
     if scores.counts["missed"] + scores.counts["spurious"]:
         text += " A missed or spurious class counts as Dice 0 at the image's diagonal."
-    return text
+    return f"{text}\n\n{_summary_table(scores)}" if len(scores.cases) > 1 and scores.summary else text
+
+
+def _summary_table(scores: "Evaluation") -> str:
+    def figures(row: Mapping[str, float | None], *names: str, form: str = ".4f") -> str:
+        return " to ".join("n/a" if row[name] is None else format(row[name], form) for name in names)
+
+    unit = "mL" if scores.unit == "mm" else "voxels"
+    rows = [["class", "Dice: 95% interval", "sd", "median", "worst", f"volume error ({unit})", "95% limits"]]
+    for name, row in scores.summary.items():
+        dice = [figures(row, "low", "high"), *(figures(row, key) for key in ("sd", "median", "min"))]
+        volume = [figures(row, "volume_bias", form="+.4g"), figures(row, "volume_low", "volume_high", form="+.4g")]
+        rows.append([name, *dice, *volume])
+    return aligned(rows)

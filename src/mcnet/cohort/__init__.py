@@ -1,6 +1,7 @@
 """Layouts to cases, their checks, and the plan."""
 
-from mcnet.cohort.cases import Case, Classes, Findings
+from mcnet.cohort.cases import Case, Findings
+from mcnet.cohort.classes import Classes
 from mcnet.cohort.cohort import Cohort, ScanCache
 from mcnet.cohort.normalisation import Normalisation
 from mcnet.cohort.plan import Plan

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mcnet.errors import Refusal, dimensions, note, reading
-from mcnet.imaging.dicom import series_frames
+from mcnet.imaging.dicom import read_series
 from mcnet.imaging.reading import read_file
 from mcnet.storage.files import replacing
 
@@ -80,7 +80,7 @@ def preprocess_pancreas(series: Path, label: Path) -> tuple[np.ndarray, np.ndarr
     import SimpleITK as sitk
 
     with reading(series, "a numbered DICOM series"):
-        order = np.argsort([int(frame.header.InstanceNumber) for frame in series_frames(series, None)[0]])
+        order = np.argsort([int(frame.header.InstanceNumber) for frame in read_series(series, None).frames])
     image, outline = read_file(series).voxels[:, :, order], read_file(label)
     _same_shape(label, image, outline.voxels)
     mask = _lined_up(label, image, outline.voxels > 0)

@@ -1,13 +1,12 @@
-"""Cases and classes: who is in a cohort and what is outlined."""
+"""Who is in a cohort, and what a check has found."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
+from mcnet.cohort.outlines import Outline, thinned, understood
 from mcnet.errors import Refusal, listing
-from mcnet.imaging import Grid, Mask, ReadOptions, Volume, read_mask, read_volume
+from mcnet.imaging import Grid, ReadOptions, Volume, read_mask, read_volume
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,8 @@ class Case:
     patient: str = ""
     held_out: bool = False
     series: str | None = None
+    slices: tuple[int, ...] = ()
+    """Keep of its mask only one slice across each of these axes."""
 
     @property
     def role(self) -> str:
@@ -39,75 +40,14 @@ class Case:
             channels=channels,
         )
 
-    def read_labels(self, classes: "Classes", grid: Grid, options: ReadOptions) -> np.ndarray:
-        """The mask as class indices, on the scan's grid."""
+    def read_outline(self, grid: Grid, options: ReadOptions) -> Outline:
+        """The mask, on the scan's grid."""
         assert self.mask is not None
-        return classes.to_indices(self.mask, read_mask(self.mask, grid, options))
-
-
-@dataclass(frozen=True)
-class Classes:
-    """The foreground classes. The network's class k, from 1 on, has the user's value `values[k - 1]`."""
-
-    values: tuple[int, ...]
-    """In the user's masks."""
-    names: tuple[str, ...]
-    """In the same order."""
-
-    @classmethod
-    def of(cls, names: dict[int, str]) -> "Classes":
-        """From names by mask value."""
-        return cls(tuple(sorted(names)), tuple(names[value] for value in sorted(names)))
-
-    @property
-    def indices(self) -> range:
-        """The network's numbers for the foreground classes."""
-        return range(1, len(self.values) + 1)
-
-    @property
-    def by_value(self) -> dict[int, str]:
-        """Names by mask value."""
-        return dict(zip(self.values, self.names, strict=True))
-
-    def index(self, value: int, name: str | None) -> int | None:
-        """The class of a mask's value: by its name where the mask gives one, else by the value itself."""
-        if name is None:
-            return self.values.index(value) + 1 if value in self.values else None
-        known = [plain_name(text) for text in self.names]
-        return known.index(plain_name(name)) + 1 if plain_name(name) in known else None
-
-    def to_indices(self, source: object, mask: Mask) -> np.ndarray:
-        """A mask as class indices. `source` names it in a refusal."""
-        counts = np.bincount(mask.values[mask.values > 0], minlength=1)
-        table = np.zeros(len(counts), np.uint8)
-        for value in np.flatnonzero(counts).tolist():
-            table[value] = self.require(source, value, mask.names.get(value), int(counts[value]))
-        return table[mask.values]
-
-    def require(self, source: object, value: int, name: str | None, voxels: int) -> int:
-        """As `index`, but a value that is no class is refused."""
-        index = self.index(value, name)
-        if index is None:
-            known = listing(f"{text} = {number}" for number, text in self.by_value.items())
-            what, fix = (
-                (f"the value {value}", f"--label-map {value}=N") if name is None else (repr(name), "--structures")
-            )
-            raise Refusal(
-                f"{source}: {voxels:,} voxels hold {what}, which is not among the classes ({known}). "
-                f"Correct the mask, declare the class in dataset.json, or give {fix}."
-            )
-        return index
-
-    def user_values(self, indices: np.ndarray) -> np.ndarray:
-        """Class indices as the user's mask values."""
-        if self.values == tuple(range(1, len(self.values) + 1)):
-            return indices.astype(np.uint8, copy=False)
-        return np.array([0, *self.values], np.min_scalar_type(max(self.values)))[indices]
-
-
-def plain_name(name: str) -> str:
-    """A class name as it is compared: without letter case or underscores."""
-    return " ".join(name.casefold().replace("_", " ").split())
+        mask = read_mask(self.mask, grid, options)
+        outline = understood(self.mask, mask, grid, options)
+        if self.slices and outline.known is not None:
+            raise Refusal(f"{self.mask}: is not complete ({outline.form}), so it cannot be thinned. Omit --slices.")
+        return thinned(mask, self.slices) if self.slices else outline
 
 
 @dataclass

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from mcnet.cohort.cases import Case, Classes
+from mcnet.cohort.cases import Case
+from mcnet.cohort.classes import Classes
 from mcnet.cohort.facts import MaskFacts, ScanFacts, StructureFacts
+from mcnet.cohort.labels import Labels, undrawn_classes
+from mcnet.cohort.outlines import COMPLETE
 from mcnet.imaging import ReadOptions, Volume
 
 
@@ -65,6 +66,11 @@ class Cohort:
         return [case for case in self.training if not case.mask]
 
     @property
+    def partly_labelled(self) -> list[Case]:
+        """The labelled cases whose mask leaves something unknown."""
+        return [case for case in self.labelled if self.masks[case.name].form != COMPLETE or self.undrawn(case)]
+
+    @property
     def held_out(self) -> list[Case]:
         """The cases that never reach training or the plan."""
         return [case for case in self.cases if case.held_out]
@@ -79,6 +85,12 @@ class Cohort:
         """Whether every training scan says where left and right are."""
         return all(self.scans[case.name].grid.geometry == "world" for case in self.training)
 
+    def structures_of(self, case: Case) -> dict[int, StructureFacts]:
+        """By class index: what a case's mask holds."""
+        found = self.masks[case.name].structures
+        indices = {value: self.classes.index(value, structure.name) for value, structure in found.items()}
+        return {index: found[value] for value, index in indices.items() if index}
+
     def structures(self, index: int) -> list[tuple[ScanFacts, StructureFacts]]:
         """Class `index` wherever a labelled case has it."""
         found = []
@@ -88,10 +100,30 @@ class Cohort:
                     found.append((self.scans[case.name], structure))
         return found
 
+    def undrawn(self, case: Case) -> list[int]:
+        """The classes of which a case's mask says nothing."""
+        return undrawn_classes(self.structures_of(case), self.masks[case.name].stated_names, self.classes, self.options)
+
+    def mask_identity(self, case: Case) -> str:
+        """Changes with anything that a case's mask says."""
+        return self.masks[case.name].identity + "".join(f"-{index}" for index in self.undrawn(case))
+
+    def whole_parts(self, case: Case, indices: tuple[int, ...]) -> list[StructureFacts] | None:
+        """What a case's mask holds of these classes; None unless that is known to be all of them."""
+        parts = [structure for index, structure in self.structures_of(case).items() if index in indices]
+        is_whole = all(part.is_whole for part in parts) if parts else self.masks[case.name].form == COMPLETE
+        return parts if is_whole and not set(indices) & set(self.undrawn(case)) else None
+
+    def volumes(self, indices: tuple[int, ...]) -> list[float]:
+        """Of these classes together, in each labelled case where they are there and wholly drawn."""
+        found = (self.whole_parts(case, indices) for case in self.labelled)
+        return [sum(part.size for part in parts) for parts in found if parts]
+
     def read_scan(self, case: Case) -> Volume:
         """One case's scan."""
         return self.cache.read(case, len(self.channels), self.options)
 
-    def read_labels(self, case: Case) -> np.ndarray:
-        """One case's mask as class indices, on its scan's grid."""
-        return case.read_labels(self.classes, self.scans[case.name].grid, self.options)
+    def read_labels(self, case: Case) -> Labels:
+        """What one case's mask says, on its scan's grid."""
+        outline = case.read_outline(self.scans[case.name].grid, self.options)
+        return Labels.of(case.mask, outline, self.classes, self.options)

@@ -4,14 +4,15 @@ import csv
 import io
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from mcnet.cohort.cases import Case, Classes
+from mcnet.cohort.cases import Case
+from mcnet.cohort.classes import Classes
 from mcnet.errors import Refusal, listing, note
-from mcnet.imaging.masks import MAX_LABEL_VALUE
-from mcnet.imaging.reading import stem
+from mcnet.imaging.masks import BACKGROUND, IGNORE_NAMES, MAX_LABEL_VALUE, plain_name
+from mcnet.imaging.reading import ReadOptions, stem
 from mcnet.storage.files import read_json, read_text
 
 _COLUMN_SYNONYMS = {"label": "mask", "scan": "image", "case_id": "case", "patient_id": "patient", "subject": "patient"}
@@ -25,7 +26,19 @@ class Declared:
 
     classes: Classes | None = None
     channels: tuple[str, ...] = ()
-    order: tuple[str, ...] = ()
+    cases: tuple[Case, ...] = ()
+    """Those that it lists, in its order. Their files need not exist."""
+    ignore_label: int | None = None
+    background_label: int | None = None
+    """Where the background has a value other than 0, it is drawn in strokes."""
+
+    def completing(self, options: ReadOptions) -> ReadOptions:
+        """The options, with the labels that are declared here and not there."""
+        return replace(
+            options,
+            ignore_label=options.ignore_label or self.ignore_label,
+            background_label=options.background_label or self.background_label,
+        )
 
 
 def read_declared(folder: Path) -> Declared:
@@ -37,12 +50,12 @@ def read_declared(folder: Path) -> Declared:
     try:
         content = {key.strip().lower(): value for key, value in content.items()}
         channels = content.get("channel_names", content.get("modality", {}))
-        return Declared(
-            _classes(path, content["labels"]) if "labels" in content else None,
-            tuple(str(channels[key]).strip() for key in sorted(channels, key=int)),
-            tuple(stem(Path(entry["image"].replace("\\", "/"))) for entry in content.get("training", [])),
+        return replace(
+            _labels(path, content["labels"]) if "labels" in content else Declared(),
+            channels=tuple(str(channels[key]).strip() for key in sorted(channels, key=int)),
+            cases=_listed_cases(folder, content),
         )
-    except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
         raise Refusal(
             f"{path}: its labels, channel names or training list are malformed ({error}). Write it like "
             f'{{"channel_names": {{"0": "CT"}}, '
@@ -50,20 +63,40 @@ def read_declared(folder: Path) -> Declared:
         ) from None
 
 
-def _classes(path: Path, labels: dict[str, Any]) -> Classes:
-    regions = [name for name, value in labels.items() if isinstance(value, list) and len(value) > 1]
-    if regions:
-        raise Refusal(f"{path}: regions are not supported ({listing(regions)}). Give each class one value.")
+def _listed_cases(folder: Path, content: dict[str, Any]) -> tuple[Case, ...]:
+    """The Decathlon's `training` list, or nnU-Net's `dataset`."""
+
+    def file(text: str | None) -> Path | None:
+        return folder / text.replace("\\", "/") if text else None
+
+    entries = [(None, entry["image"], entry.get("label")) for entry in content.get("training", [])]
+    if isinstance(content.get("dataset"), dict):
+        entries += [(name, entry["images"], entry.get("label")) for name, entry in content["dataset"].items()]
+    cases = []
+    for name, images, label in entries:
+        scans = tuple(filter(None, map(file, images if isinstance(images, list) else [images])))
+        cases.append(Case(name or stem(scans[0]), scans, file(label)))
+    return tuple(cases)
+
+
+def _labels(path: Path, labels: dict[str, Any]) -> Declared:
     by_value = all(key.strip().isdigit() and isinstance(value, str) for key, value in labels.items())
-    pairs = [(key, value) if by_value else (value, key) for key, value in labels.items()]
-    numbers = [float(value[0] if isinstance(value, list) else value) for value, _ in pairs]
-    names = {int(number): name.strip() for number, (_, name) in zip(numbers, pairs, strict=True) if number}
-    if any(name.lower() == "ignore" for name in names.values()):
-        raise Refusal(f"{path}: the ignore label is not supported. Use masks that outline the whole scan, or none.")
-    distinct = len(set(numbers)) == len(numbers) and len(set(names.values())) == len(names)
-    if not (names and distinct and all(number.is_integer() and 0 <= number <= MAX_LABEL_VALUE for number in numbers)):
+    pairs = [(value, key) if by_value else (key, value) for key, value in labels.items()]
+    stated = [
+        (name.strip(), sorted(map(float, value if isinstance(value, list) else [value]))) for name, value in pairs
+    ]
+    regions = {name: tuple(map(int, values)) for name, values in stated if values != [0]}
+    is_whole = all(value.is_integer() and 0 <= value <= MAX_LABEL_VALUE for _, values in stated for value in values)
+    is_distinct = len({tuple(values) for _, values in stated}) == len(dict(stated)) == len(stated)
+
+    def special(names: tuple[str, ...]) -> int | None:
+        return next((regions.pop(name)[0] for name in list(regions) if plain_name(name) in names), None)
+
+    ignore, background = special(IGNORE_NAMES), special((BACKGROUND,))
+    are_classes = all(values and not {0, ignore, background} & set(values) for values in regions.values())
+    if not (regions and is_whole and is_distinct and are_classes):
         raise Refusal(f"{path}: each class needs its own name and its own whole value, 1 to {MAX_LABEL_VALUE}.")
-    return Classes.of(names)
+    return Declared(Classes.of_regions(regions), ignore_label=ignore, background_label=background)
 
 
 def read_case_list(path: Path) -> list[str]:

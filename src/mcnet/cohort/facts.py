@@ -1,13 +1,15 @@
 """The few numbers about each scan and mask that checking and planning need, so that no voxels stay in memory."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import ndimage
 
 from mcnet.cohort.normalisation import subsample
-from mcnet.imaging import Grid, Mask, Volume
+from mcnet.cohort.outlines import COMPLETE, Outline
+from mcnet.imaging import Grid, Volume
+from mcnet.metrics.scores import borders_the_unknown
 
 QUANTILES = (0.5, 5, 25, 50, 75, 95, 99.5)
 _DEEPEST_AIR = -1100
@@ -42,10 +44,12 @@ class ScanFacts:
 
 @dataclass(frozen=True, eq=False)
 class StructureFacts:
-    """What is kept of one value of a mask."""
+    """What is kept of one value of a mask. If it is drawn only in part, all but `voxels` is a guess at the whole."""
 
     name: str | None
     voxels: int
+    size: float
+    """In millilitres, or else voxels."""
     box: np.ndarray
     """The first index and the one past the last, (2, 3)."""
     centre: np.ndarray
@@ -54,6 +58,8 @@ class StructureFacts:
     component_voxels: np.ndarray
     """Of each connected component that is more than a speck."""
     component_thicknesses: np.ndarray
+    is_whole: bool = True
+    """Whether its whole border is drawn."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +70,10 @@ class MaskFacts:
     identity: str
     intensities: np.ndarray
     """A sample of the scan's values under the mask, (channels, n)."""
+    form: str
+    """How much of it is drawn, in words."""
+    stated_names: tuple[str, ...]
+    """Of its structures, empty ones too."""
 
 
 def _quantiles(ordered: np.ndarray) -> np.ndarray:
@@ -128,18 +138,36 @@ def scan_facts(scan: Volume) -> ScanFacts:
     )
 
 
-def mask_facts(mask: Mask, scan: Volume) -> MaskFacts:
+def mask_facts(outline: Outline, scan: Volume) -> MaskFacts:
     """All that checking and planning need of a mask, which lies on `scan`'s grid."""
-    boxes = ndimage.find_objects(mask.values)
-    structures = {
-        value: _structure(mask.values[box] == value, box, mask.names.get(value), scan.grid)
-        for value, box in enumerate(boxes, 1)
-        if box is not None
-    }
+    mask, structures = outline.mask, {}
+    for value, box in enumerate(ndimage.find_objects(mask.values), 1):
+        if box is None:
+            continue
+        name, known = mask.names.get(value), outline.known_of(value)
+        if known is None or not borders_the_unknown(mask.values == value, known):
+            structures[value] = _structure(mask.values[box] == value, box, name, scan.grid)
+            continue
+        box = _likely_box(box, scan.grid)
+        drawn = mask.values[box] == value
+        nearest = ndimage.distance_transform_edt(~known[box], scan.grid.spacing, False, True)
+        guess = _structure(drawn[tuple(nearest)], box, name, scan.grid)
+        structures[value] = replace(guess, voxels=int(drawn.sum()), is_whole=False)
     outlined = mask.values > 0
     under = np.stack([channel[outlined] for channel in scan.channels])
     sample = under[:, :: max(1, under.shape[1] // 5000)].astype(np.float32)
-    return MaskFacts(structures, _identity(mask.values, mask.names), sample)
+    context: object = mask.names
+    if outline.form != COMPLETE:
+        context = (mask.names, outline.form, outline.known is not None and _identity(outline.known, None))
+    return MaskFacts(structures, _identity(mask.values, context), sample, outline.form, mask.stated_names)
+
+
+def _likely_box(drawn: tuple[slice, ...], grid: Grid) -> tuple[slice, ...]:
+    """A structure is taken to reach about as far across its drawn slices as it does along them."""
+    low, high = np.array([(side.start, side.stop) for side in drawn]).T
+    extent = (high - low) * grid.spacing
+    more = np.ceil((np.maximum(extent, np.median(extent)) - extent) / grid.spacing / 2).astype(int) + 1
+    return tuple(map(slice, np.maximum(low - more, 0).tolist(), np.minimum(high + more, grid.shape).tolist()))
 
 
 def _structure(inside: np.ndarray, box: tuple[slice, ...], name: str | None, grid: Grid) -> StructureFacts:
@@ -155,6 +183,7 @@ def _structure(inside: np.ndarray, box: tuple[slice, ...], name: str | None, gri
     return StructureFacts(
         name=name,
         voxels=int(sizes.sum()),
+        size=grid.size_of(inside, box[2].start),
         box=corners,
         centre=corners[0] + ndimage.center_of_mass(inside),
         thickness=float(2 * sizes.sum() / areas.sum()),

@@ -8,22 +8,27 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from mcnet.cohort.cases import Case, Findings, plain_name
+from mcnet.cohort.bids import bids_cases, is_bids
+from mcnet.cohort.cases import Case, Findings
 from mcnet.cohort.declarations import Declared, read_case_list, read_case_table, read_declared
 from mcnet.cohort.pairing import (
     embedded_mask,
     grouping_folders,
     match_key,
+    note_other_formats,
     paired_cases,
     volume_files_under,
     volumes_in,
 )
 from mcnet.errors import Refusal, listing
-from mcnet.imaging.dicom import MASK_MODALITIES, dicom_files, is_dicom, read_header
-from mcnet.imaging.reading import HDF5_ENDINGS, ending, stem
+from mcnet.imaging.dicom_files import MASK_MODALITIES, dicom_files, is_dicom, read_header
+from mcnet.imaging.masks import plain_name
+from mcnet.imaging.reading import DICOM_ENDINGS, HDF5_ENDINGS, ending, stem
 from mcnet.storage.files import AnyPath, visible
 
 _MASK_WORDS = re.compile(r"(?<![a-z])(labels?|masks?|seg|segs|segmentations?|gt|truth|manual|laendo)(?![a-z])")
+_HELPER_MASK = re.compile(r"(?<![a-z])(brain|body|head|skull|fov)")
+"""What a mask is called that only says where to look."""
 # The atrium challenge ships a second mask, of the wall, that the benchmark does not use.
 _IGNORED = ("lawall",)
 _FLATTEN = "Move them up, or list them in a CSV table."
@@ -40,8 +45,12 @@ def find_cases(data: Path, findings: Findings, channels: int | None = None) -> t
         cases, declared = [Case(stem(data.absolute()), (data,), embedded_mask(data))], Declared()
     else:
         declared = read_declared(data)
-        cases = _in_folder(data, declared, len(declared.channels) or channels, findings)
-        place = {name: index for index, name in enumerate(declared.order)}
+        if is_bids(data):
+            cases, names = bids_cases(data, declared.channels, findings)
+            declared = replace(declared, channels=names)
+        else:
+            cases = _in_folder(data, declared, len(declared.channels) or channels, findings)
+        place = {case.name: index for index, case in enumerate(declared.cases)}
         cases = _as_listed(data, sorted(cases, key=lambda case: place.get(case.name, len(place))), findings)
     if not cases:
         raise Refusal(
@@ -76,7 +85,7 @@ def chosen(cases: list[Case], wanted: AnyPath | Sequence[str]) -> list[Case]:
 
 def _is_series(folder: Path) -> bool:
     """Whether the folder's own files are slices, and not one multi-frame file for each case."""
-    if any(ending(path) not in ("", ".dcm") for path in visible(folder)):
+    if any(ending(path) not in DICOM_ENDINGS for path in visible(folder)):
         return False
     files = [path for path in visible(folder) if is_dicom(path)]
     headers = (header for header in map(read_header, files) if header.get("Modality") not in MASK_MODALITIES)
@@ -86,15 +95,17 @@ def _is_series(folder: Path) -> bool:
 
 def _in_folder(root: Path, declared: Declared, channels: int | None, findings: Findings) -> list[Case]:
     folders = {path.name.lower(): path for path in visible(root) if path.is_dir()}
-    if "imagestr" in folders or "images" in folders:
-        images = folders.get("imagestr") or folders["images"]
+    images = folders.get("imagestr") or folders.get("images")
+    if any(case.images[0].parent != images and case.images[0].exists() for case in declared.cases):
+        return [case if case.mask and case.mask.exists() else replace(case, mask=None) for case in declared.cases]
+    if images:
         labels = folders.get("labelstr") or folders.get("labels") or folders.get("masks")
         if labels and (labels / "final").is_dir():
             labels = labels / "final"
         for part in filter(None, (images, labels, folders.get("imagests"), folders.get("labelsts"))):
             for nested in grouping_folders(part):
                 findings.problems.append(f"{nested}: holds volumes in further sub-folders. {_FLATTEN}")
-        cases = paired_cases(images, labels, channels, findings)
+        cases = paired_cases(images, labels, channels, findings, declared.cases)
         if "imagests" in folders:
             tested = paired_cases(folders["imagests"], folders.get("labelsts"), channels, findings)
             cases += [replace(case, held_out=True) for case in tested]
@@ -129,7 +140,7 @@ def _benchmark_cases(root: Path) -> list[Case]:
     lists = [path for path in (root / "train.list", root / "test.list") if path.is_file()]
     listed = {match_key(name) for path in lists for name in read_case_list(path)}
     cases = []
-    for path in sorted(root.rglob("[!.]*")):
+    for path in volume_files_under(root):
         if ending(path) in HDF5_ENDINGS:
             names = (stem(path), stem(path).removesuffix("_norm"), path.parent.name)
             if name := next((name for name in names if match_key(name) in listed), None):
@@ -150,6 +161,11 @@ def _as_listed(root: Path, cases: list[Case], findings: Findings) -> list[Case]:
     return trained + [replace(case, held_out=True) for case in tested]
 
 
+def _bare_name(role: str, path: Path) -> str:
+    """A file's name without its case's name, its ending and any word for a mask."""
+    return plain_name(re.sub(r"[-.]", " ", _MASK_WORDS.sub("", role.removesuffix(ending(path)))))
+
+
 def _folder_case(case: Case, declared: Declared, findings: Findings) -> Case:
     """One folder for a case: its scan, and perhaps a mask that its name or its DICOM modality gives away."""
     folder = case.images[0]
@@ -158,10 +174,16 @@ def _folder_case(case: Case, declared: Declared, findings: Findings) -> Case:
     def role(path: Path) -> str:
         return re.sub(rf"^{re.escape(folder.name.lower())}(?![a-z])", "", path.name.lower())
 
-    masks = [path for path in entries if _MASK_WORDS.search(role(path)) and not is_dicom(path)]
-    scans = [path for path in entries if path not in masks and path.is_file() and not is_dicom(path)]
+    note_other_formats(folder, findings)
+    files = [path for path in entries if not (is_dicom(path) or ending(path) == ".zip")]
+    masks = [path for path in files if _MASK_WORDS.search(role(path))]
+    scans = [path for path in files if path not in masks and path.is_file()]
+    classes = [plain_name(name) for name in declared.classes.names] if declared.classes else []
+    # A file that is named after a class is the target, also beside a brain_mask.
+    if targets := [path for path in files if _bare_name(role(path), path) in classes and len(files) > 1]:
+        masks, scans = targets, [path for path in scans if path not in targets]
     with suppress(Refusal):  # Reading the scan names the damaged file.
-        modalities = {path: read_header(path).get("Modality") for path in dicom_files(folder)}
+        modalities = {path: read_header(path).get("Modality") for path in dicom_files(folder) if isinstance(path, Path)}
         masks = masks or [path for path, modality in modalities.items() if modality in MASK_MODALITIES]
         # Beside a series, a volume could be its copy or a mask that we fail to recognise.
         scans += [folder] if scans and set(modalities.values()) - set(MASK_MODALITIES) else []
@@ -189,4 +211,14 @@ def _folder_case(case: Case, declared: Declared, findings: Findings) -> Case:
                 "Give each scan a folder of its own, or list the files in a CSV table."
             )
     images = tuple(scans) or (folder,)
+    others = [path.name for path in files if path not in (*images, *masks)]
+    if others and masks and _HELPER_MASK.search(role(masks[0])) and not any(map(_HELPER_MASK.search, classes)):
+        findings.problems.append(
+            f"{folder}: {masks[0].name} may not be the target, since {listing(others)} is there too. Name the target's "
+            "file after its class, or list the files in a CSV table."
+        )
+    elif others:
+        findings.note(
+            [f"{listing(role(folder / name).lstrip('_-. ') for name in others)} in its folder is not used"], case.name
+        )
     return Case(case.name, images, masks[0] if masks else embedded_mask(images[0]))

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mcnet.cohort.cases import Case, Classes, Findings
+from mcnet.cohort.cases import Case, Findings
+from mcnet.cohort.classes import Classes
+from mcnet.cohort.declarations import Declared
 from mcnet.cohort.layouts import chosen, find_cases
 from mcnet.cohort.pairing import by_name, pair_masks, volumes_in
 from mcnet.errors import Refusal, listing, note, reading
@@ -39,7 +41,7 @@ class MaskPairs:
     """All that is to be scored."""
 
     pairs: list[MaskPair]
-    declared: Classes | None
+    declared: Declared
     """By the truth's dataset.json."""
     models_classes: Classes | None
     """Where the predictions are mcnet's own, and so lie on their scans' grids."""
@@ -75,7 +77,7 @@ class MaskPairs:
 def find_mask_pairs(predictions: Any, truth: Any, cases: AnyPath | Sequence[str] | None) -> MaskPairs:
     """Pair the arguments of `evaluate` by case name. One mask on each side needs no name."""
     scans: dict[str, Case] = {}
-    declared, channels = None, 1
+    declared, channels = Declared(), 1
     if _is_path(truth):
         wanted, declared, channels = _true_cases(Path(truth), cases)
         true: dict[str, Source] = {case.name: case.mask or case.images[0] for case in wanted}
@@ -84,13 +86,14 @@ def find_mask_pairs(predictions: Any, truth: Any, cases: AnyPath | Sequence[str]
         true = _in_memory(truth, "true")
         if cases is not None:
             true = {case.name: true[case.name] for case in chosen([Case(name, ()) for name in true], cases)}
-    predicted = _predicted_files(Path(predictions)) if _is_path(predictions) else _in_memory(predictions, "predicted")
+    predicted: Mapping[str, Source]
+    predicted = mask_files(Path(predictions)) if _is_path(predictions) else _in_memory(predictions, "predicted")
     if _is_one_mask(predictions) and _is_one_mask(truth) and len(true) == 1:
         matches = dict(zip(true, predicted, strict=True))
     else:
         matches = _matched(true, predicted, predictions if _is_path(predictions) else "The predictions")
     pairs = [MaskPair(name, source, predicted[matches[name]], scans.get(name)) for name, source in true.items()]
-    return MaskPairs(pairs, declared, _models_classes(predictions), channels)
+    return MaskPairs(pairs, declared, models_classes(predictions), channels)
 
 
 def _is_path(value: Any) -> bool:
@@ -116,7 +119,8 @@ def _in_memory(given: Any, role: str) -> dict[str, Source]:
     return sources
 
 
-def _models_classes(predictions: Any) -> Classes | None:
+def models_classes(predictions: Any) -> Classes | None:
+    """Those of the model that made these masks, if it is mcnet's."""
     if not _is_path(predictions):
         first = next(iter(predictions.values())) if isinstance(predictions, Mapping) else predictions
         return getattr(first, "classes", None)
@@ -130,7 +134,7 @@ def _models_classes(predictions: Any) -> Classes | None:
     return None
 
 
-def _true_cases(truth: Path, wanted: AnyPath | Sequence[str] | None) -> tuple[list[Case], Classes | None, int]:
+def _true_cases(truth: Path, wanted: AnyPath | Sequence[str] | None) -> tuple[list[Case], Declared, int]:
     """A data set's cases with masks; or, where there are none, each volume found is itself a true mask."""
     findings = Findings()
     found, declared = find_cases(truth, findings)
@@ -147,13 +151,14 @@ def _true_cases(truth: Path, wanted: AnyPath | Sequence[str] | None) -> tuple[li
     findings.refuse_problems()
     channels = len(declared.channels) or len(outlined[0].images)
     if wanted is not None:
-        return chosen(outlined, wanted), declared.classes, channels
+        return chosen(outlined, wanted), declared, channels
     if any(case.held_out for case in found) and not any(case.held_out for case in outlined):
         raise Refusal(f"{truth}: its test scans have no masks. To score other cases, list them with --cases.")
-    return [case for case in outlined if case.held_out] or outlined, declared.classes, channels
+    return [case for case in outlined if case.held_out] or outlined, declared, channels
 
 
-def _predicted_files(folder: Path) -> dict[str, Source]:
+def mask_files(folder: Path) -> dict[str, Path]:
+    """By name: the masks in a folder, or in the one that `train` or `predict` wrote, or one mask."""
     if not folder.exists():
         raise Refusal(f"{folder}: no such file or folder. Check the path.")
     if (folder / "masks").is_dir():
@@ -161,7 +166,7 @@ def _predicted_files(folder: Path) -> dict[str, Source]:
     findings = Findings()
     files = by_name([folder] if folder.is_file() else volumes_in(folder), findings)
     findings.refuse_problems()
-    return dict(files)
+    return files
 
 
 def _matched(true: Collection[str], predicted: Collection[str], source: object) -> dict[str, str]:

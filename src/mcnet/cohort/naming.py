@@ -3,10 +3,12 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from mcnet.cohort.cases import Classes, Findings, plain_name
+from mcnet.cohort.cases import Findings
+from mcnet.cohort.classes import Classes
 from mcnet.cohort.facts import MaskFacts
 from mcnet.errors import listing, unknown
 from mcnet.imaging import ReadOptions
+from mcnet.imaging.masks import plain_name
 
 _STRAY_VOXELS = 10
 

@@ -2,19 +2,21 @@
 
 import re
 import unicodedata
+import zipfile
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from mcnet.cohort.cases import Case, Findings
 from mcnet.errors import listing
 from mcnet.imaging.containers import hdf5_has_label
-from mcnet.imaging.dicom import dicom_files, is_dicom
-from mcnet.imaging.reading import HDF5_ENDINGS, ending, stem
+from mcnet.imaging.dicom_files import dicom_files, is_dicom
+from mcnet.imaging.reading import DICOM_ENDINGS, HDF5_ENDINGS, ending, stem
 from mcnet.storage.files import visible
 from mcnet.storage.folders import owner
 
-_OTHER_FORMATS = (".hdr", ".img", ".mgz", ".mgh", ".mnc", ".vtk", ".npy", ".npz", ".tif", ".tiff", ".zip", ".bz2")
+_OTHER_FORMATS = (".img", ".mnc", ".vtk", ".npy", ".npz", ".tif", ".tiff", ".zip", ".bz2", ".gz", ".tar", ".tgz", ".7z",
+                  ".rar", ".mat", ".par", ".gipl", ".vti", ".aim", ".isq")  # fmt: skip
 
 
 def match_key(name: str) -> str:
@@ -28,12 +30,26 @@ def volumes_in(folder: Path) -> list[Path]:
     return [
         path
         for path in visible(folder)
-        if (
-            any(dicom_files(path)) or any(map(ending, visible(path)))
-            if path.is_dir()
-            else ending(path) or is_dicom(path)
-        )
+        if (any(dicom_files(path)) or any(map(_is_volume, visible(path))) if path.is_dir() else _is_volume(path))
     ]
+
+
+def _is_volume(path: Path) -> bool:
+    if ending(path) == ".zip":
+        # A damaged archive is a case, so that reading it names the damage.
+        return not zipfile.is_zipfile(path) or any(dicom_files(path))
+    return bool(ending(path)) or is_dicom(path)
+
+
+def note_other_formats(folder: Path, findings: Findings) -> None:
+    """Name the files there that may hold a scan or a mask, and are not read."""
+    names = []
+    for path in visible(folder):
+        is_data_of_header = any(path.with_suffix(end).exists() for end in (".hdr", ".nhdr")) or ".raw" in path.suffixes
+        if path.suffix.lower() in _OTHER_FORMATS and path.is_file() and not (_is_volume(path) or is_data_of_header):
+            names.append(path.name)
+    if names:
+        findings.note([f"{folder}: {listing(names, 3)} are not read in that format. Unpack or convert them."])
 
 
 def volume_files_under(folder: Path) -> list[Path]:
@@ -42,7 +58,7 @@ def volume_files_under(folder: Path) -> list[Path]:
     for path in visible(folder):
         if path.is_dir() and not owner(path):
             found += volume_files_under(path)
-        elif ending(path) not in ("", ".dcm"):
+        elif ending(path) not in DICOM_ENDINGS:
             found.append(path)
     return found
 
@@ -73,16 +89,35 @@ def embedded_mask(image: Path) -> Path | None:
     return image if ending(image) in HDF5_ENDINGS and hdf5_has_label(image) else None
 
 
-def paired_cases(images: Path, labels: Path | None, channels: int | None, findings: Findings) -> list[Case]:
-    """The scans of one folder, each with the mask of its name in another. `channels` is None where undeclared."""
+def paired_cases(
+    images: Path, labels: Path | None, channels: int | None, findings: Findings, listed: Sequence[Case] = ()
+) -> list[Case]:
+    """The scans of one folder, each with the mask of its name in another.
+
+    Args:
+        images: The folder of the scans.
+        labels: That of the masks.
+        channels: How many each case has; None where that is not declared.
+        findings: Receives the problems and notes.
+        listed: Cases from dataset.json. Where such a one's mask exists, it stands before any found by name.
+    """
     for folder in filter(None, (images, labels)):
-        if foreign := [path.name for path in visible(folder) if path.suffix.lower() in _OTHER_FORMATS]:
-            findings.note([f"{folder}: {listing(foreign, 3)} are not read in that format. Unpack or convert them."])
+        note_other_formats(folder, findings)
     masks = by_name(volumes_in(labels), findings) if labels else {}
     scans = _with_channels(by_name(volumes_in(images), findings), masks, channels, findings)
-    paired = {scan: masks[mask] for scan, mask in pair_masks(scans, masks, findings).items()}
+    names = {file: name for name, files in scans.items() for file in files}
+    paired = {names.get(case.images[0], case.name): case.mask for case in listed if case.mask and case.mask.exists()}
+    paired = {name: mask for name, mask in paired.items() if name in scans}
+    taken = set(paired.values())
+    masks = {name: path for name, path in masks.items() if path not in taken}
+    unpaired = [name for name in scans if name not in paired]
+    paired |= {scan: masks[mask] for scan, mask in pair_masks(unpaired, masks, findings).items()}
     orphans = [path for path in masks.values() if path not in paired.values()]
-    findings.problems += [f"{path}: no scan in {images} has this mask's name. Rename or remove it." for path in orphans]
+    for path in orphans:
+        cause = f"no scan in {images} has this mask's name"
+        if twins := [paired[scan].name for scan in pair_masks(paired, [stem(path)], Findings())]:
+            cause = f"its scan also has the mask {twins[0]}"
+        findings.problems.append(f"{path}: {cause}. Rename or remove it.")
     return [Case(name, files, paired.get(name) or embedded_mask(files[0])) for name, files in scans.items()]
 
 
@@ -116,9 +151,11 @@ def _with_channels(
 
 
 def pair_masks(scans: Collection[str], masks: Collection[str], findings: Findings) -> dict[str, str]:
-    """Each scan's mask, by name, ignoring letter case and one prefix or suffix that all masks share."""
+    """Each scan's mask, by name, ignoring letter case and one prefix or suffix that the masks share."""
     names = {match_key(name): name for name in scans}
     keyed = {match_key(name): name for name in masks}
+    # An outline of ours has its scan's very name, whatever the user's own are called.
+    exact = {names[key]: keyed.pop(key) for key in list(keyed) if key in names}
 
     def matched(affixes: tuple[str, str]) -> dict[str, str]:
         before, after = affixes
@@ -136,7 +173,7 @@ def pair_masks(scans: Collection[str], masks: Collection[str], findings: Finding
         and all(key.startswith(before) and key.endswith(after) for key in keyed)
     ]
     before, after = best = max(shared, key=lambda affixes: len(matched(affixes)))
-    paired = matched(best)
+    paired = matched(best) | exact
     if any(mask != scan for scan, mask in paired.items()):
         findings.note([f"Masks were paired with scans as {before}<scan>{after}, ignoring letter case."])
     return paired

@@ -8,15 +8,29 @@ from scipy import ndimage
 
 from mcnet.cohort.appearance import Appearance
 from mcnet.cohort.facts import intensity_quantiles
+from mcnet.cohort.labels import UNKNOWN
 from mcnet.cohort.normalisation import Normalisation
 from mcnet.errors import Refusal, dimensions
 from mcnet.imaging import Grid, Volume
 from mcnet.imaging.alignment import Reorientation, reorientation_towards, slice_axis
 from mcnet.imaging.grid import MAX_VOXELS, Geometry
 from mcnet.imaging.resampling import resample, resample_labels
+from mcnet.imaging.warping import straight_grid, straightened, warped
 from mcnet.metrics.components import Components
 
 Triple = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Usual:
+    """What the user's masks have of one class or region, beside its range of volumes."""
+
+    volumes: int = 0
+    """How many that range comes from."""
+    pieces: int = 1
+    """The most connected components in one mask, specks aside."""
+    at_edge: bool = False
+    """Whether it comes near the edge of any scan."""
 
 
 @dataclass(frozen=True)
@@ -44,11 +58,14 @@ class Plan:
     sparse: bool = False
     """Whether a random patch would often miss the target."""
     class_sizes: tuple[tuple[float, float], ...] = ()
-    """Each class's smallest and largest labelled volume, in millilitres or else voxels."""
+    """Each class's or region's smallest and largest labelled volume, in millilitres or else voxels; 0 if no mask has
+    the whole of it."""
     smallest_components: tuple[float, ...] = ()
     """Each class's smallest outlined connected component, in the same unit; 0 where that is unknown."""
     appearance: Appearance | None = None
     """The range of the training scans' intensities and fields of view."""
+    usual: tuple[Usual, ...] = ()
+    """For each class or region; empty where that was not recorded."""
 
     def shares_unit(self, grid: Grid) -> bool:
         """Whether plan and scan are both in millimetres, or both in voxels."""
@@ -73,6 +90,7 @@ class Plan:
 
     def shape(self, grid: Grid) -> Triple:
         """The size of a scan as the network sees it."""
+        grid = straight_grid(grid)
         reoriented = self.reorientation(grid).grid(grid)
         if not self.shares_unit(grid):
             return (reoriented.shape[0], reoriented.shape[1], reoriented.shape[2])
@@ -87,6 +105,7 @@ class Plan:
 
     def prepare(self, scan: Volume) -> np.ndarray:
         """(channels, x, y, z) in float32: reoriented, resampled and normalised."""
+        scan = straightened(scan)
         reorientation, shape = self.reorientation(scan.grid), self.shape(scan.grid)
         channels = []
         for channel, normalisation in zip(scan.channels, self.normalisation, strict=True):
@@ -94,18 +113,20 @@ class Plan:
             normalisation.after_resampling(channels[-1])
         return channels[0][None] if len(channels) == 1 else np.stack(channels)
 
-    def prepare_labels(self, indices: np.ndarray, grid: Grid) -> np.ndarray:
-        """A mask of class indices at the network's resolution, where each component keeps at least one voxel."""
-        indices = self.reorientation(grid).apply(indices)
-        resampled = resample_labels(indices, self.shape(grid))
-        if resampled.shape != indices.shape:
-            _restore_lost_components(indices, resampled)
+    def prepare_labels(self, codes: np.ndarray, grid: Grid) -> np.ndarray:
+        """`Labels.codes` at the network's resolution, where each component and each stroke keeps at least one voxel."""
+        if not grid.is_regular:
+            codes, grid = warped(codes, grid, straight_grid(grid)), straight_grid(grid)
+        codes = self.reorientation(grid).apply(codes)
+        resampled = resample_labels(codes, self.shape(grid), UNKNOWN)
+        if resampled.shape != codes.shape:
+            _restore_lost_components(codes, resampled, len(self.smallest_components))
         return resampled
 
 
-def _restore_lost_components(original: np.ndarray, resampled: np.ndarray) -> None:
+def _restore_lost_components(original: np.ndarray, resampled: np.ndarray, classes: int) -> None:
     scale = np.divide(resampled.shape, original.shape)
-    for index, box in enumerate(ndimage.find_objects(original), 1):
+    for index, box in enumerate(ndimage.find_objects(original, classes), 1):
         if box is None:
             continue
         components = Components(original[box] == index)

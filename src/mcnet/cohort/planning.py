@@ -9,7 +9,7 @@ import numpy as np
 from mcnet.cohort.appearance import Appearance
 from mcnet.cohort.cohort import Cohort
 from mcnet.cohort.normalisation import DECLARED_SCHEMES, Normalisation, Scheme
-from mcnet.cohort.plan import Plan, Triple
+from mcnet.cohort.plan import Plan, Triple, Usual
 from mcnet.cohort.sides import is_symmetric
 from mcnet.errors import Refusal, dimensions
 from mcnet.imaging import Grid
@@ -26,6 +26,10 @@ _THICKNESSES_FOR_CONTEXT = (0.5, 1.4)
 """The coarsest spacing for such targets, in thicknesses of the median class and of the thinnest."""
 _COMPONENT_THICKNESSES = 1.5
 """The coarsest spacing, in thicknesses of a small component. It leaves a round one three voxels across."""
+_PIECE = 0.02
+"""The share of a structure from which a component is more than a speck."""
+_NEAR_EDGE = 2
+"""In voxels."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ def make_plan(cohort: Cohort, request: PlanRequest) -> Plan:
         geometry=geometry,
         frame=tuple(map(tuple, frame.round(6).tolist())),
         slice_axis=across,
-        spacing=tuple(spacing.round(5).tolist()),
+        spacing=tuple(spacing.round(5 if spacing.min() > 0.1 else 9).tolist()),
         normalisation=normalisation,
         patch=patch,
         kernels=kernels,
@@ -78,6 +82,7 @@ def make_plan(cohort: Cohort, request: PlanRequest) -> Plan:
         flip_axes=_flip_axes(cohort, frame),
         sparse=bool(np.prod(np.minimum(patch * spacing / scan, 1)) < 0.35 or _foreground_share(cohort) < 0.01),
         class_sizes=_class_sizes(cohort),
+        usual=tuple(_usual(cohort, indices) for indices in cohort.classes.measured.values()),
         smallest_components=_smallest_components(cohort),
         appearance=Appearance.of(
             [(cohort.scans[case.name].quantiles, cohort.scans[case.name].grid) for case in cohort.training],
@@ -139,10 +144,12 @@ def _finest_component(cohort: Cohort) -> float:
     """
     found = []
     for index in cohort.classes.indices:
-        by_mask = [structure.component_thicknesses for _, structure in cohort.structures(index)]
-        found.append(statistics.median_low(thicknesses.min() for thicknesses in by_mask))
-        found.append(np.sort(np.concatenate(by_mask))[:3].max())
-    return float(min(found))
+        # An island on a drawn slice is more often a branch than a component.
+        by_mask = [structure.component_thicknesses for _, structure in cohort.structures(index) if structure.is_whole]
+        if by_mask:
+            found.append(statistics.median_low(thicknesses.min() for thicknesses in by_mask))
+            found.append(np.sort(np.concatenate(by_mask))[:3].max())
+    return float(min(found, default=np.inf))
 
 
 def _patch(target: np.ndarray, scan: np.ndarray, spacing: np.ndarray, voxels: int) -> np.ndarray:
@@ -206,16 +213,26 @@ def _flip_axes(cohort: Cohort, frame: np.ndarray) -> tuple[int, ...]:
 
 
 def _foreground_share(cohort: Cohort) -> float:
-    outlined = sum(part.voxels for case in cohort.labelled for part in cohort.masks[case.name].structures.values())
+    parts = [part for case in cohort.labelled for part in cohort.masks[case.name].structures.values()]
+    outlined = sum(part.voxels if part.is_whole else part.component_voxels.sum() for part in parts)
     return outlined / sum(math.prod(cohort.scans[case.name].grid.shape) for case in cohort.labelled)
 
 
 def _class_sizes(cohort: Cohort) -> tuple[tuple[float, float], ...]:
     ranges = []
-    for index in cohort.classes.indices:
-        sizes = [structure.voxels * scan.grid.voxel_size for scan, structure in cohort.structures(index)]
+    for indices in cohort.classes.measured.values():
+        sizes = cohort.volumes(indices) or [0.0]
         ranges.append((min(sizes), max(sizes)))
     return tuple(ranges)
+
+
+def _usual(cohort: Cohort, indices: tuple[int, ...]) -> Usual:
+    pieces, at_edge = 1, False
+    for scan, structure in (found for index in indices for found in cohort.structures(index)):
+        pieces = max(pieces, int(np.sum(structure.component_voxels >= _PIECE * structure.component_voxels.sum())))
+        margin = min(structure.box[0].min(), (scan.grid.shape - structure.box[1]).min())
+        at_edge |= bool(margin <= _NEAR_EDGE)
+    return Usual(len(cohort.volumes(indices)), pieces, at_edge)
 
 
 def _smallest_components(cohort: Cohort) -> tuple[float, ...]:

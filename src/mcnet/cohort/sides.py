@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from mcnet.cohort.cases import Classes
+from mcnet.cohort.classes import Classes
 from mcnet.cohort.cohort import Cohort
 from mcnet.cohort.facts import StructureFacts
 

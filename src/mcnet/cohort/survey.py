@@ -3,21 +3,30 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import cycle, islice
 from pathlib import Path
 
-from mcnet.cohort.cases import Case, Classes, Findings
+from mcnet.cohort.agreement import check_agreement, note_missing_classes
+from mcnet.cohort.cases import Case, Findings
+from mcnet.cohort.classes import Classes
 from mcnet.cohort.cohort import Cohort, ScanCache
 from mcnet.cohort.declarations import Declared
 from mcnet.cohort.facts import mask_facts, scan_facts
 from mcnet.cohort.layouts import check_names, find_cases
 from mcnet.cohort.naming import check_structure_names, infer_classes
 from mcnet.cohort.normalisation import DECLARED_SCHEMES
+from mcnet.cohort.outlines import COMPLETE
 from mcnet.cohort.patients import patient_groups, patient_of
 from mcnet.cohort.sides import named_for_a_side
 from mcnet.errors import Refusal, listing
-from mcnet.imaging import ReadOptions, read_mask
+from mcnet.imaging import ReadOptions
 from mcnet.imaging.masks import MAX_CLASSES
 from mcnet.imaging.reading import HDF5_ENDINGS, ending
+
+_UNEDITED = (
+    "the mask is a model's outline that nobody has changed, so the scan stays unlabelled. If you have checked it and "
+    "it is right, give --trust-masks."
+)
 
 
 def survey(
@@ -29,6 +38,7 @@ def survey(
     track: Callable[[Sequence[Case]], Iterable[Case]] = iter,
     cache: ScanCache | None = None,
     subset: int = 0,
+    thinning: tuple[int, Sequence[int]] | None = None,
 ) -> Cohort:
     """Read and check a cohort.
 
@@ -41,8 +51,13 @@ def survey(
         track: Wraps the loop over the cases, to show progress.
         cache: Keeps the scans for later.
         subset: Which masks to keep: the first `labelled`, the second as many, and so on.
+        thinning: How many slices to keep of each training mask, and the axes that they take in turn.
     """
     cases, declared = find_cases(data, findings)
+    if thinning:
+        axes = cycle(thinning[1])
+        cases = [case if case.held_out else replace(case, slices=tuple(islice(axes, thinning[0]))) for case in cases]
+    options = declared.completing(options)
     channels = declared.channels or tuple(f"channel {n}" for n in range(max(len(case.images) for case in cases)))
     for folder in unlabelled:
         extra = find_cases(folder, findings, len(channels))[0]
@@ -53,14 +68,21 @@ def survey(
         check_names(cases, findings)
     cohort = Cohort([], Classes((), ()), channels, options, cache=cache or ScanCache(0))
     stated_names: set[str] = set()
+    outlined = {case.name for case in cases if case.mask}
     for case in track(with_kept_masks(cases, labelled, subset)):
         try:
-            cohort.cases.append(_read(case, cohort, findings, stated_names))
+            cohort.cases.append(_read(case, cohort, findings, stated_names, case.name in outlined))
         except Refusal as refusal:
             findings.problems.append(str(refusal))
     cohort = replace(cohort, classes=_classes(data, cohort, declared, findings))
     if not findings.problems or stated_names:
         check_structure_names(stated_names, options, findings)
+    if not findings.problems:
+        note_missing_classes(cohort, findings)
+        # Classes that are declared, one to a mask, are most likely kinds of one lesion.
+        are_kinds = declared.classes and all(len(facts.structures) < 2 for facts in cohort.masks.values())
+        if not (options.trust_masks or are_kinds):
+            check_agreement(cohort, findings)
     _check_geometry(cohort, findings)
     _check_intensity_scales(cohort, findings)
     _check_split(cohort, findings)
@@ -85,16 +107,25 @@ def with_kept_masks(cases: list[Case], count: int | None, subset: int = 0) -> li
     return [replace(case, mask=None) if case.name in hidden else case for case in cases]
 
 
-def _read(case: Case, cohort: Cohort, findings: Findings, stated_names: set[str]) -> Case:
+def _read(case: Case, cohort: Cohort, findings: Findings, stated_names: set[str], is_hidden: bool) -> Case:
     scan = cohort.read_scan(case)
     findings.note(scan.notes, case.name)
     cohort.scans[case.name] = scan_facts(scan)
     if case.mask is None:
+        if scan.outlines_beside and not is_hidden:
+            findings.note(
+                ["a SEG or RTSTRUCT among its files is not used; to learn from it, copy it to labels/"], case.name
+            )
         return case
-    mask = read_mask(case.mask, scan.grid, cohort.options)
-    findings.note(mask.notes, case.name)
-    stated_names.update(mask.stated_names)
-    if not mask.values.any():
+    outline = case.read_outline(scan.grid, cohort.options)
+    findings.note(outline.mask.notes, case.name)
+    stated_names.update(outline.mask.stated_names)
+    if outline.mask.is_unedited and not cohort.options.trust_masks:
+        findings.note([_UNEDITED], case.name)
+        return replace(case, mask=None)
+    if outline.form != COMPLETE:
+        findings.note(["the mask is drawn only in part, and the rest is taken as unknown"], case.name)
+    if outline.is_empty:
         if cohort.options.empty_masks == "unlabelled":
             return replace(case, mask=None)
         if cohort.options.empty_masks == "refuse":
@@ -102,7 +133,7 @@ def _read(case: Case, cohort: Cohort, findings: Findings, stated_names: set[str]
                 f"{case.mask}: is empty. Is it a true negative (give --empty-masks negative), or a placeholder for a "
                 "scan not yet outlined (--empty-masks unlabelled)?"
             )
-    cohort.masks[case.name] = mask_facts(mask, scan)
+    cohort.masks[case.name] = mask_facts(outline, scan)
     return case
 
 

@@ -117,6 +117,8 @@ def hardware_config(settings: Settings, machine: Machine) -> HardwareConfig:
     precision = settings["precision"]
     if precision == "auto":
         precision = "bfloat16" if machine.has_bfloat16 else "float32"
+    if precision == "bfloat16" and machine.kind == "mps":
+        raise Refusal("--precision bfloat16: mps has no transposed convolution in it. Leave it out.")
     return HardwareConfig(
         precision=precision,
         compile=settings.get("compile", machine.kind == "cuda" and settings["network"] == "paper"),
@@ -163,6 +165,7 @@ def _continued_plan(earlier: EarlierModel, fresh: Plan, cohort: Cohort) -> Plan:
         class_sizes=fresh.class_sizes,
         smallest_components=fresh.smallest_components,
         appearance=fresh.appearance,
+        usual=fresh.usual,
     )
 
 

@@ -181,6 +181,17 @@ class ReadingSettings(TypedDict, total=False):
     """Where named structures overlap, the one earlier in this list wins."""
     empty_masks: Literal["refuse", "negative", "unlabelled"]
     """Say whether an all-zero mask is a true negative or stands for a scan not yet outlined. Default: refuse."""
+    outlines: Literal["auto", "complete", "slices", "strokes"]
+    """Say how much of each mask is drawn. Default: auto, which tells it from each mask."""
+    missing_classes: Literal["absent", "not-drawn"]
+    """Say what it means that a mask lacks a class. Default: absent for a label map, and not-drawn where masks name
+    their structures and this one has no file or segment for it."""
+    ignore_label: Count
+    """Take this mask value for "not drawn". Default: the label that dataset.json calls ignore."""
+    background_label: Count
+    """Take this mask value for strokes on the background, and 0 for "not drawn"."""
+    trust_masks: bool
+    """Learn from a mask even if it disagrees with the others, or is a model's outline that nobody has changed."""
 
 
 class PredictionSettings(TypedDict, total=False):

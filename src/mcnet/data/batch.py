@@ -24,7 +24,7 @@ class Batch(NamedTuple):
     images: Tensor
     """Normalised and augmented."""
     targets: Tensor
-    """The user's masks, one-hot, for the labelled patches only."""
+    """The user's masks, one-hot, for the labelled patches only. A voxel of unknown class is 0 in all channels."""
     valid: Tensor
     """One channel: each voxel's weight in a loss, which is 0 in padding."""
     extras: Tensor
@@ -32,13 +32,15 @@ class Batch(NamedTuple):
     clock: Clock
     """The phase's progress and ramps."""
     pseudo_labels: Tensor
-    """The masks of the phase's teacher, one-hot, for the unlabelled patches; no patches in a phase without one. Where
-    a voxel's class is unknown, all its channels are 0."""
+    """The masks of the phase's teacher, like `targets`, for the unlabelled patches; empty in a phase without one."""
     sampled: Tensor
-    """Empty, unless the method is `pointwise` and the recipe samples voxels. Then `targets`, `pseudo_labels` and
-    `valid` hold one voxel of each of the stem's blocks, and this is that voxel's number in each patch."""
+    """Empty, unless the method is `pointwise` and the recipe samples voxels. Then `targets`, `pseudo_labels`, `known`
+    and `valid` hold one voxel of each of the stem's blocks, and this is that voxel's number in each patch."""
     dice: Literal["present", "published"]
     """Which Dice term the recipe gives `segmentation_loss`."""
+    known: Tensor
+    """The weight for any loss on `targets` or `pseudo_labels`: `valid`, but 0 where those say neither yes nor no. It
+    has one channel, or one for each class if some mask says nothing of a class."""
 
     @property
     def labelled(self) -> slice:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from mcnet.cohort.labels import UNKNOWN
 from mcnet.config.run_config import RunConfig
 from mcnet.data.batch import Batch, Clock
 from mcnet.data.cutting import Cutter, source_box
@@ -51,8 +52,12 @@ class Loader:
     ) -> None:
         self.store, self.config, self.ranks, self.device = store, config, ranks, ranks.device
         self.sampler = Sampler(config.plan, config.augmentation, config.seed, store.shapes)
-        self.foreground = [sample_points(mask.numpy()) for mask in store.whole_masks()]
+        self.foreground = [sample_points(store.labels(scan).indices) for scan in store.labelled]
         self.foreground += [[] for _ in store.unlabelled]
+        partial = set(store.partial.values())
+        self._drawn = {scan: sample_points(store.labels(scan).codes != UNKNOWN) for scan in partial}
+        has_open_classes = not store.possible[:, config.spec.classes :].all()
+        self._possible = torch.from_numpy(store.possible).to(self.device) if has_open_classes else None
         self.unlabelled_used: set[int] = set()
         self.pseudo_labels: PseudoLabels | None = None
         self._make_extras = extras
@@ -99,15 +104,17 @@ class Loader:
         classes = torch.arange(1, self.config.spec.classes + 1, device=self.device).view(-1, 1, 1, 1)
         with_masks = len(labels) if self.pseudo_labels else counts[0]
         one_hot = (labels[:with_masks].clamp(min=1) == classes).float()
+        valid = torch.ones_like(inside) if self.config.augmentation.crop == "paper" else inside
         return Batch(
             images=self._varied(images, inside).contiguous(memory_format=torch.channels_last_3d),
             targets=one_hot[: counts[0]],
-            valid=torch.ones_like(inside) if self.config.augmentation.crop == "paper" else inside,
+            valid=valid,
             extras=extras,
             clock=Clock(*(value.clone() for value in upload(clock, self.device))),
             pseudo_labels=one_hot[counts[0] :],
             sampled=upload(sampled, self.device).long(),
             dice=self.config.optimiser.dice,
+            known=valid * self._known((labels - 1).clamp(min=0), [scan for scan, _ in reads]),
         )
 
     def placements(self, step: int, counts: tuple[int, int]) -> list[Placement]:
@@ -121,7 +128,7 @@ class Loader:
                 if self.pseudo_labels and scan in self.store.unlabelled:
                     scan = self.pseudo_labels.admitted(scan, step)
                     foreground = self.pseudo_labels.foreground(scan)
-                placements.append(self.sampler.place(scan, foreground, scans, number))
+                placements.append(self.sampler.place(scan, foreground, scans, number, self._drawn.get(scan, [])))
         return placements
 
     def search_foreground(self, network: VNet, step: int) -> None:
@@ -148,6 +155,17 @@ class Loader:
         first = self.store.unlabelled.start
         self.foreground[first:] = [[points.numpy() for points in classes] for classes in state["foreground"]]
         self.unlabelled_used = {first + number for number in state["unlabelled_used"]}
+
+    def _known(self, codes: Tensor, scans: list[int]) -> Tensor:
+        """`Batch.known`, from one channel of codes."""
+        if self._possible is None:
+            return codes != UNKNOWN
+        patches = []
+        for scan, patch in zip(scans, codes, strict=True):
+            possible = self._possible[min(scan, len(self.store.labelled))]
+            is_known = ~possible | (possible.sum(1, keepdim=True) == 1)
+            patches.append(is_known.T[:, patch[0].long()])
+        return torch.stack(patches)
 
     def _sampled_voxels(self, step: int, patches: int) -> tuple[list[int], list[Box]]:
         """Each patch takes another voxel of the stem's blocks, so that all get their turn in any few steps."""

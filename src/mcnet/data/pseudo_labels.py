@@ -10,6 +10,8 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from mcnet.cohort import Cohort
+from mcnet.cohort.labels import UNKNOWN
 from mcnet.config.run_config import RunConfig
 from mcnet.data.store import ScanMaps, Store, sample_points
 from mcnet.inference.calibration import Calibration, Claims
@@ -67,11 +69,11 @@ def _components(indices: np.ndarray) -> Iterator[tuple[int, np.ndarray, Componen
             yield index, indices[box], Components(indices[box] == index)
 
 
-def _classes_in_several_pieces(store: Store) -> set[int]:
+def _classes_in_several_pieces(cohort: Cohort) -> set[int]:
     found = set()
-    for mask in store.whole_masks():
-        for index, _, components in _components(mask.numpy()):
-            if components.sizes.max() < _MAIN_COMPONENT * components.sizes.sum():
+    for case in cohort.labelled:
+        for index, structure in cohort.structures_of(case).items():
+            if structure.component_voxels.max() < _MAIN_COMPONENT * structure.component_voxels.sum():
                 found.add(index)
     return found
 
@@ -88,7 +90,7 @@ class PseudoLabels:
         trusted_share: Of the scans that are labelled so far, the share that is learned from.
 
     Attributes:
-        masks: Class indices. The one after the last class means unknown.
+        masks: Class indices, or `UNKNOWN`.
     """
 
     def __init__(
@@ -97,7 +99,7 @@ class PseudoLabels:
         self._store, self._config, self._device, self._start = store, config, device, start
         self._teacher, self._trusted_share = teacher.folded(), trusted_share
         self._calibration = self._calibrate()
-        self._in_several_pieces = _classes_in_several_pieces(store)
+        self._in_several_pieces = _classes_in_several_pieces(store.cohort)
         self._order: list[int] = np.random.default_rng([config.seed, 2, start]).permutation(store.unlabelled).tolist()
         self._places = {scan: place for place, scan in enumerate(self._order)}
         voxels = np.cumsum([math.prod(store.shapes[scan]) for scan in self._order])
@@ -126,12 +128,14 @@ class PseudoLabels:
         return segment(self._store.images.block(scan), self._config, self._teacher, self._device)
 
     def _calibrate(self) -> Calibration:
-        scans, classes = self._store.labelled[:_CALIBRATION_SCANS], self._config.spec.classes
-        outlined = [np.bincount(self._store.masks.block(scan).cpu().ravel(), minlength=classes) for scan in scans]
-        return Calibration.of([self._segment(scan).claims for scan in scans], np.array(outlined))
+        examples = []
+        for scan in self._store.labelled[:_CALIBRATION_SCANS]:
+            segmented = self._segment(scan)
+            examples.append((segmented.indices, segmented.claims, self._store.labels(scan)))
+        return Calibration.of(examples)
 
     def _mask(self, scan: int) -> Tensor:
-        config, plan, unknown = self._config, self._config.plan, self._config.spec.classes
+        config, plan, store = self._config, self._config.plan, self._store
         indices, certainty, confidence, claims = self._segment(scan)
         self._calibration.trim(indices, claims)
         smallest = [size / plan.voxel_size for size in plan.smallest_components]
@@ -141,12 +145,20 @@ class PseudoLabels:
             # A piece that no outlined scan has may be a second lesion or a stray, so it teaches neither.
             for index, inside, components in _components(indices):
                 if index not in self._in_several_pieces:
-                    inside[components.voxels(components.lesser)[0]] = unknown
-        self._foreground[scan] = sample_points(indices * (indices != unknown)) if plan.sparse else []
-        return torch.from_numpy(indices)[None].to(self._store.device)
+                    inside[components.voxels(components.lesser)[0]] = UNKNOWN
+        is_unknown = indices == UNKNOWN
+        indices[is_unknown] = 0
+        if scan in store.partial:
+            drawn = store.labels(store.partial[scan])
+            drawn.impose(indices)
+            is_unknown &= drawn.codes >= config.spec.classes
+        self._foreground[scan] = sample_points(indices) if plan.sparse else []
+        indices[is_unknown] = UNKNOWN
+        return torch.from_numpy(indices)[None].to(store.device)
 
     def _completeness(self, voxels: Sequence[int]) -> float:
         """From 0 to 1. A teacher can be sure of the fragment of an organ that it has found."""
-        plan = self._config.plan
-        usual = [_USUAL_SIZE * smallest / plan.voxel_size for smallest, _ in plan.class_sizes]
-        return float(np.minimum(np.divide(voxels, usual), 1).mean())
+        plan, measured = self._config.plan, self._store.cohort.classes.measured.values()
+        found = [sum(voxels[index - 1] for index in indices) for indices in measured]
+        usual = [max(_USUAL_SIZE * smallest / plan.voxel_size, 1) for smallest, _ in plan.class_sizes]
+        return float(np.minimum(np.divide(found, usual), 1).mean())

@@ -1,5 +1,6 @@
 """Where each patch comes from, and how it is warped."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,6 +13,9 @@ from mcnet.config.groups import AugmentationConfig
 # A quarter turn followed by one mirroring gives these four and no others: the paper never shows a scan as it is.
 _MIRRORINGS = np.array([[[-1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]], [[0, -1], [-1, 0]]])
 _KNOTS = 5
+
+Points = Sequence[np.ndarray]
+"""Voxel indices, in groups that are drawn from equally often."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +48,7 @@ class Sampler:
         epoch, place = divmod(number, len(scans))
         return int(_shuffled(self.seed, scans, epoch)[place])
 
-    def place(self, scan: int, foreground: list[np.ndarray], scans: range, number: int) -> Placement:
+    def place(self, scan: int, foreground: Points, scans: range, number: int, drawn: Points = ()) -> Placement:
         """Place one patch.
 
         Args:
@@ -52,6 +56,7 @@ class Sampler:
             foreground: That scan's known or predicted foreground points, by class.
             scans: The stream that the patch belongs to.
             number: Its place in that stream.
+            drawn: Points that are known, if the scan is only partly outlined. A patch without any would teach nothing.
         """
         rng = np.random.default_rng([self.seed, 1, scans.start, number])
         shape, mirroring = np.array(self.shapes[scan]), self._mirroring(rng)
@@ -60,7 +65,7 @@ class Sampler:
             return Placement(scan, matrix, self._paper_centre(rng, shape, mirroring), self._elastic_deformation(rng))
         # By turns and not by chance: a batch with no foreground at all gives the Dice loss no gradient.
         share = self.augmentation.foreground_share if self.plan.sparse else 0
-        favoured = foreground if int((number + 1) * share) > int(number * share) else []
+        favoured = foreground if int((number + 1) * share) > int(number * share) else drawn
         centre = _free_centre(rng, shape, np.abs(mirroring) @ self.plan.patch, favoured)
         return Placement(scan, matrix, centre, self._elastic_deformation(rng))
 
@@ -100,12 +105,14 @@ class Sampler:
         return (shape - 1) / 2 + mirroring @ (corner + (patch - seen) / 2)
 
 
-def _free_centre(rng: np.random.Generator, shape: np.ndarray, size: np.ndarray, near: list[np.ndarray]) -> np.ndarray:
+def _free_centre(
+    rng: np.random.Generator, shape: np.ndarray, size: np.ndarray, near: Sequence[np.ndarray]
+) -> np.ndarray:
     # Patches overhang a little, as the padded scan does at prediction.
     reach = np.abs(shape - size) / 2 + size / 10
     offset = rng.uniform(-reach, reach)
     if near:
-        point = rng.choice(near[rng.integers(len(near))]) + rng.uniform(-0.25, 0.25, 3) * size
+        point = rng.choice(near[int(rng.integers(len(near)))]) + rng.uniform(-0.25, 0.25, 3) * size
         offset = np.clip(point - (shape - 1) / 2, -reach, reach)
     # On whole voxels, so that thick slices are never blended.
     return np.round((shape - size) / 2 + offset) + (size - 1) / 2

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from mcnet import __version__
 from mcnet.cohort import Cohort, Plan
+from mcnet.cohort.labels import Labels, plain_codes
 from mcnet.storage.files import replacing
 
 Box = tuple[slice, ...]
 _POINTS_PER_CLASS = 256
-_HALF_MAX = 6e4
 
 
 class ScanMaps:
@@ -73,21 +73,30 @@ class Store:
         cache: Where they are kept otherwise.
 
     Attributes:
-        images: In float16.
-        masks: Class indices, for the labelled scans only.
+        images: In float16; in float32 if a channel is not normalised, and so may have any range.
+        masks: `Labels.codes`, for the labelled scans only.
+        partial: For each scan of a partly outlined case, labelled or not, the number of its labelled scan.
+        possible: (scan, code, class): `Labels.possible` for each labelled scan, and last for all other scans.
     """
 
     def __init__(self, cohort: Cohort, plan: Plan, device: torch.device, budget: float, cache: Path) -> None:
-        self._cohort, self._plan, self._cache = cohort, plan, cache
+        self.cohort, self._plan, self._cache = cohort, plan, cache
         self.cases = cohort.labelled + cohort.unlabelled
         self.labelled = range(len(cohort.labelled))
         self.unlabelled = range(len(cohort.labelled), len(self.cases))
         self.shapes = [plan.shape(cohort.scans[case.name].grid) for case in self.cases]
-        # Two bytes for each channel, and two for a mask or pseudo labels.
-        self.resident = 2 * (len(cohort.channels) + 1) * sum(map(math.prod, self.shapes)) <= budget
+        is_raw = any(channel.kind in ("none", "8-bit") for channel in plan.normalisation)
+        self._type = np.dtype(np.float32 if is_raw else np.float16)
+        # Two bytes are for a mask or pseudo labels.
+        self.resident = (self._type.itemsize * len(cohort.channels) + 2) * sum(map(math.prod, self.shapes)) <= budget
         self.device = device if self.resident else torch.device("cpu")
         self.images = ScanMaps(self._image, None if self.resident else self._image_file)
         self.masks = ScanMaps(self._mask, None if self.resident else self._mask_file)
+        numbers = {case.name: cohort.labelled.index(case) for case in cohort.partly_labelled}
+        self.partial = {scan: numbers[case.name] for scan, case in enumerate(self.cases) if case.name in numbers}
+        self.possible = np.stack([plain_codes(len(cohort.classes.values) + 1)] * (len(self.labelled) + 1))
+        for scan in numbers.values():
+            self.possible[scan] = cohort.read_labels(self.cases[scan]).possible
 
     def prepare(self, scan: int) -> None:
         """Resample one scan and its mask now, so that training does not wait for it."""
@@ -96,28 +105,32 @@ class Store:
             self.masks.require(scan)
 
     def whole_masks(self) -> Iterator[Tensor]:
-        """The class indices of each labelled scan, on the CPU."""
+        """The codes of each labelled scan, on the CPU."""
         for scan in self.labelled:
             yield self.masks.block(scan)[0].cpu()
 
+    def labels(self, scan: int) -> Labels:
+        """Those of a labelled scan, on the CPU."""
+        return Labels(self.masks.block(scan)[0].cpu().numpy(), self.possible[scan])
+
     def _image(self, scan: int) -> Tensor:
-        prepared = self._plan.prepare(self._cohort.read_scan(self.cases[scan]))
-        return torch.from_numpy(prepared.clip(-_HALF_MAX, _HALF_MAX).astype(np.float16)).to(self.device)
+        prepared = self._plan.prepare(self.cohort.read_scan(self.cases[scan]))
+        return torch.from_numpy(prepared.astype(self._type)).to(self.device)
 
     def _mask(self, scan: int) -> Tensor:
         case = self.cases[scan]
-        indices = self._plan.prepare_labels(self._cohort.read_labels(case), self._cohort.scans[case.name].grid)
-        return torch.from_numpy(indices)[None].to(self.device)
+        codes = self._plan.prepare_labels(self.cohort.read_labels(case).codes, self.cohort.scans[case.name].grid)
+        return torch.from_numpy(codes)[None].to(self.device)
 
     def _image_file(self, scan: int) -> Path:
         return self._file(scan, self._plan.normalisation)
 
     def _mask_file(self, scan: int) -> Path:
-        return self._file(scan, (self._cohort.classes, self._cohort.masks[self.cases[scan].name].identity))
+        return self._file(scan, (self.cohort.classes, self.cohort.mask_identity(self.cases[scan])))
 
     def _file(self, scan: int, content: object) -> Path:
         """Named after the voxels as just read and after the plan, so a changed source can never meet an old file."""
-        facts = self._cohort.scans[self.cases[scan].name]
+        facts = self.cohort.scans[self.cases[scan].name]
         parts = (__version__, facts.identity, self._plan.reorientation(facts.grid), self.shapes[scan], content)
         return self._cache / f"{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}.npy"
 

@@ -62,14 +62,14 @@ def cell_of(protocol: Protocol, method: Method, labelled: int, subset: int, seed
 
 def masks_digest(cohort: Cohort) -> str:
     """See `Record.masks`."""
-    return digest([facts.identity for facts in cohort.masks.values()])
+    return digest([cohort.mask_identity(case) for case in cohort.cases if case.mask])
 
 
 def context_digest(cohort: Cohort, scored: Sequence[Case]) -> str:
     """See `Record.context`."""
     grids = [cohort.scans[case.name].grid for case in (*cohort.training, *scored)]
     directions = [(grid.geometry, (grid.directions.round(2) + 0.0).tolist()) for grid in grids]
-    hidden = [fingerprint(cohort.read_labels(case)) for case in scored if case.name not in cohort.masks]
+    hidden = [fingerprint(cohort.read_labels(case).codes) for case in scored if case.name not in cohort.masks]
     return digest([directions, cohort.channels, cohort.classes.names, hidden])
 
 

@@ -106,9 +106,11 @@ def _accuracy(basis: str, held_out: HeldOut, cohort: Cohort) -> Accuracy:
     for name in held_out.evaluation.classes:
         dice = {case: value for case, row in held_out.scores.items() if (value := row[name].dice) is not None}
         if dice:
-            predicted, true = zip(*(sizes[name] for sizes in held_out.volumes.values()), strict=True)
-            agreement = limits_of_agreement(predicted, true)
+            predicted, true = held_out.evaluation.volumes_of(name)
+            agreement = limits_of_agreement(predicted, true) if true else None
             classes.append(ClassAccuracy(name, _mean_over_patients(dice, cohort), agreement, predicted, true))
     case_dice = held_out.evaluation.case_dice()
+    if held_out.evaluation.partly_drawn:
+        basis += "; scored only on what is drawn"
     unit = "mL" if held_out.unit == "mm" else "voxels"
     return Accuracy(basis, case_dice, _mean_over_patients(case_dice, cohort), tuple(classes), unit)

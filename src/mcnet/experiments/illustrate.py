@@ -29,7 +29,7 @@ def draw_figures(
         device: To predict on.
     """
     scan, classes = cohort.read_scan(case), cohort.classes
-    truth = Volume(classes.user_values(cohort.read_labels(case)), scan.grid)
+    truth = Volume(classes.user_values(cohort.read_labels(case).indices), scan.grid)
     order = [*planned, *(record.cell for record in records)]
     runs: dict[tuple[str, int], Path] = {}
     for record in sorted(records, key=lambda record: (record.cell.subset, record.cell.seed, order.index(record.cell))):

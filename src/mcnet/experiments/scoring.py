@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from mcnet.cohort import Case, Cohort
+from mcnet.cohort.labels import Labels
 from mcnet.inference import Model, PredictOptions
-from mcnet.metrics import Evaluation, Scores, score
+from mcnet.metrics import Evaluation, Scores
 from mcnet.runtime.progress import tracked
 
 
@@ -20,13 +19,13 @@ class HeldOut:
     """Of the distances: mm or voxel."""
     scores: dict[str, dict[str, Scores]] = field(default_factory=dict)
     volumes: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
-    """Predicted and true, by class; in millilitres, or voxels without geometry."""
+    """Predicted and true, by class; in millilitres, or voxels without geometry. Only where the true one is known."""
     confidence: dict[str, float] = field(default_factory=dict)
 
     @property
     def evaluation(self) -> Evaluation:
         """The scores, with their means."""
-        return Evaluation(self.scores, self.unit)
+        return Evaluation(self.scores, self.unit, volumes=self.volumes)
 
     def include(self, other: "HeldOut") -> None:
         """Add the cases of another fold."""
@@ -49,12 +48,9 @@ def score_model(model: Model, cases: Sequence[Case], cohort: Cohort, **options: 
     for case in tracked(cases, "Scoring"):
         scan = cohort.read_scan(case)
         result = model.segment(scan, PredictOptions(**options))
-        truth = classes.user_values(case.read_labels(classes, scan.grid, cohort.options))
-        held_out.scores[case.name], held_out.volumes[case.name] = {}, {}
-        for value, name in classes.by_value.items():
-            true = truth == value
-            held_out.scores[case.name][name] = score(result.mask.voxels == value, true, scan.grid.spacing.tolist())
-            each = scan.grid.voxel_size
-            held_out.volumes[case.name][name] = (result.voxels[name] * each, float(np.count_nonzero(true) * each))
+        labels = Labels.of(case.mask, case.read_outline(scan.grid, cohort.options), classes, cohort.options)
+        held_out.scores[case.name], held_out.volumes[case.name] = labels.compared(
+            result.mask.voxels, classes, scan.grid
+        )
         held_out.confidence[case.name] = result.confidence
     return held_out

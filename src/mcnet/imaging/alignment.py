@@ -8,12 +8,15 @@ import numpy as np
 from mcnet.errors import Refusal
 from mcnet.imaging.grid import Grid
 from mcnet.imaging.volume import Volume
+from mcnet.imaging.warping import corners_of, warped
 
 THICK = 2.0
 """Slices at least this many times as far apart as the pixels count as thick."""
 _SILENT_SHIFT, _TOLERATED_SHIFT = 0.01, 0.2
 _TOLERATED_LOSS = 0.1
 """The share of a resampled mask that may lie outside its scan, whose field of view may be a little smaller."""
+_LEAST_OVERLAP = 0.5
+"""The share of one channel's field of view that must lie in the other's."""
 # Settles a scan at exactly 45 degrees the same way, whatever order its file stores it in.
 _TIE_BREAK = 1e-4 * np.sqrt([[2, 3, 5], [7, 11, 13], [17, 19, 23]])
 
@@ -43,7 +46,7 @@ class Reorientation:
         affine[:3, :3] = grid.affine[:3, self.order] * self.signs
         corner = [grid.shape[axis] - 1 if self.signs[self.order.index(axis)] < 0 else 0 for axis in range(3)]
         affine[:, 3] = grid.affine @ [*corner, 1]
-        return replace(grid, shape=tuple(grid.shape[axis] for axis in self.order), affine=affine)
+        return replace(grid, shape=tuple(grid.shape[axis] for axis in self.order), affine=affine, slice_places=None)
 
 
 _REORIENTATIONS = [
@@ -100,7 +103,7 @@ def onto_grid(source: object, volume: Volume, grid: Grid, how: str) -> tuple[np.
 
     Args:
         source: What to call the volume in a refusal.
-        volume: A mask, or one channel of a scan.
+        volume: A mask, or another map of a scan.
         grid: The scan's.
         how: A value of `ReadOptions.mask_grid`.
 
@@ -108,18 +111,19 @@ def onto_grid(source: object, volume: Volume, grid: Grid, how: str) -> tuple[np.
         The voxels, and notes on what was assumed.
     """
     own = volume.grid
+    # A mask that was drawn in 3D Slicer or ITK-SNAP lies where ITK puts its scan.
+    if how != "adopt" and not _lies_within(own, grid) and _lies_within(own.in_itk, grid.in_itk):
+        own, grid = own.in_itk, grid.in_itk
+        volume = Volume(volume.voxels, own)
+    elif how != "adopt" and own.geometry == grid.geometry == "spacing" and not _may_share_order(own, grid):
+        raise GridMismatch(source, own.in_itk, grid.in_itk, "adopt" if own.shape == grid.shape else "")
     # Where the scan has no place in the patient, or the mask no geometry at all, only the arrays can be compared.
     if how == "adopt" or grid.geometry != "world" or not own.measured:
         if own.shape == grid.shape:
             return volume.voxels, []
         if how != "resample" or not (own.measured and grid.measured):
             raise GridMismatch(source, own, grid, "")
-    reorientation = reorientation_towards(own, grid.directions)
-    reoriented = reorientation.grid(own)
-    mapping = np.linalg.inv(grid.affine) @ reoriented.affine
-    start = np.round(mapping[:3, 3]).astype(int)
-    corners = np.array([(*corner, 1) for corner in itertools.product(*((0, size - 1) for size in reoriented.shape))])
-    shift = np.abs((corners @ mapping.T - corners)[:, :3] - start).max()
+    reorientation, reoriented, start, shift = _laid_over(own, grid)
     notes = [f"a grid off by up to {_TOLERATED_SHIFT} voxel was taken as its scan's"] if shift > _SILENT_SHIFT else []
     aligned = shift <= _TOLERATED_SHIFT
     if aligned and reoriented.shape == grid.shape and not start.any():
@@ -140,19 +144,74 @@ def onto_grid(source: object, volume: Volume, grid: Grid, how: str) -> tuple[np.
         raise Refusal(f"{source}: {outside:,} outlined voxels lie outside the scan. Check that they belong together.")
     if how == "resample":
         notes = ["a mask was resampled to its scan by nearest neighbour"]
-    return _nearest(volume, grid), notes
+    if aligned:
+        return _pasted(reorientation.apply(volume.voxels), start, grid.shape), notes
+    return warped(volume.voxels, own, grid, outside=0), notes
+
+
+def _laid_over(own: Grid, grid: Grid) -> tuple[Reorientation, Grid, np.ndarray, float]:
+    """What turns `own` along `grid`, the result, the voxel where that starts, and how far it is off, in voxels."""
+    reorientation = reorientation_towards(own, grid.directions)
+    reoriented = reorientation.grid(own)
+    mapping = np.linalg.inv(grid.affine) @ reoriented.affine
+    start, corners = np.round(mapping[:3, 3]).astype(int), corners_of(reoriented)
+    return (
+        reorientation,
+        reoriented,
+        start,
+        np.abs(corners @ mapping[:3, :3].T + mapping[:3, 3] - corners - start).max(),
+    )
+
+
+def _lies_within(own: Grid, grid: Grid) -> bool:
+    """Whether both have a place, and each voxel of `own` is one of `grid`'s."""
+    if own.geometry != "world" or grid.geometry != "world":
+        return False
+    _, reoriented, start, shift = _laid_over(own, grid)
+    return bool(shift <= _TOLERATED_SHIFT and (start >= 0).all() and (start + reoriented.shape <= grid.shape).all())
+
+
+def _may_share_order(own: Grid, grid: Grid) -> bool:
+    """Files of one format in an unnamed space still say how their axes lie to one another."""
+    placed = [one.as_stored for one in (own, grid)]
+    if any(one.in_itk is None or one.nifti_fields for one in placed):
+        return True
+    return reorientation_towards(own.in_itk, grid.in_itk.directions) == Reorientation()
+
+
+def _pasted(voxels: np.ndarray, start: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    placed = np.zeros(shape, voxels.dtype, "F")
+    low = start.clip(0, shape)
+    high = (start + voxels.shape).clip(low, shape)
+    if (high > low).all():
+        placed[tuple(map(slice, low, high))] = voxels[tuple(map(slice, low - start, high - start))]
+    return placed
 
 
 def _outlined_outside(volume: Volume, grid: Grid) -> int:
-    mapping = (np.linalg.inv(grid.affine) @ volume.affine).astype(np.float32)
-    places = np.argwhere(volume.voxels).astype(np.float32) @ mapping[:3, :3].T + mapping[:3, 3]
+    places = grid.indices(volume.grid.points(np.argwhere(volume.voxels)))
     return int(np.count_nonzero(((places < -0.5) | (places > np.subtract(grid.shape, 0.5))).any(1)))
 
 
-def _nearest(volume: Volume, grid: Grid) -> np.ndarray:
-    from scipy import ndimage
+def channel_onto_grid(source: object, channel: Volume, grid: Grid) -> tuple[np.ndarray, list[str]]:
+    """As `onto_grid`, but a channel of the same place in the patient is resampled."""
+    own = channel.grid
+    try:
+        if own.slice_places is None or grid.slice_places is not None:
+            return onto_grid(source, channel, grid, "same")
+    except GridMismatch:
+        pass
+    have_places = own.geometry == grid.geometry == "world" and own.is_placeholder == grid.is_placeholder
+    if not have_places or max(_share_inside(own, grid), _share_inside(grid, own)) < _LEAST_OVERLAP:
+        raise Refusal(
+            f"{source}: its grid is {own}, but the first channel's is {grid}, and they do not cover the same place. "
+            "Check that they belong together, and register them."
+        )
+    resampled = warped(channel.voxels, own, grid, linear=True, outside=channel.voxels.min())
+    return resampled, ["a channel on another grid was resampled to the first"]
 
-    mapping = np.linalg.inv(volume.affine) @ grid.affine
-    voxels = volume.voxels.view(np.uint8) if volume.voxels.dtype == bool else volume.voxels
-    placed = ndimage.affine_transform(voxels, mapping, output_shape=grid.shape, order=0, mode="grid-constant")
-    return placed.view(volume.voxels.dtype)
+
+def _share_inside(grid: Grid, other: Grid) -> float:
+    spread = (np.indices((8, 8, 8)).reshape(3, -1).T + 0.5) / 8 * grid.shape - 0.5
+    places = other.indices(grid.points(spread))
+    return float(((places >= -0.5) & (places <= np.subtract(other.shape, 0.5))).all(1).mean())

@@ -1,26 +1,25 @@
-"""Masks in the formats of other tools: 3D Slicer, DICOM-SEG and STL."""
+"""Masks in the formats of other tools: 3D Slicer and STL."""
 
 import colorsys
 import io
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
 
-from mcnet import __version__
-from mcnet.errors import Refusal, reading
-from mcnet.imaging.dicom import series_frames
-from mcnet.imaging.grid import LPS_TO_RAS
+from mcnet.imaging.containers import STAMP_FIELD
+from mcnet.imaging.grid import LPS_TO_RAS, Grid
+from mcnet.imaging.nifti import model_stamp
 from mcnet.imaging.volume import Volume
-from mcnet.storage.files import replacing, write_bytes
+from mcnet.storage.files import write_bytes
 
-# After Okabe and Ito's palette for colour-blind readers, with a brighter green for dark scans.
-_PALETTE = ((86, 180, 233), (0, 200, 140), (240, 228, 66), (204, 121, 167), (0, 114, 178), (230, 159, 0))
-# Tags that DICOM-SEG must copy from its source, and that anonymisers often drop.
-_COPIED_TAGS = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "StudyID", "StudyDate", "StudyTime",
-                "AccessionNumber")  # fmt: skip
+# The first six are after Okabe and Ito's palette for colour-blind readers, brightened for dark scans.
+_PALETTE = (
+    (86, 180, 233), (0, 200, 140), (240, 228, 66), (204, 121, 167), (50, 80, 255), (230, 159, 0), (110, 255, 40),
+    (170, 60, 220), (0, 255, 255), (220, 20, 70), (255, 225, 205), (140, 90, 40), (0, 115, 115), (110, 130, 0),
+    (190, 170, 255), (120, 20, 90),
+)  # fmt: skip
 
 
 def class_colour(number: int) -> tuple[int, ...]:
@@ -36,8 +35,10 @@ def write_slicer(path: Path, mask: Volume, names: Mapping[int, str]) -> None:
 
     header: dict[str, object] = {"kinds": ["domain"] * 3, "Segmentation_MasterRepresentation": "Binary labelmap"}
     if mask.grid.measured:
-        lps = LPS_TO_RAS @ mask.affine
+        lps = LPS_TO_RAS @ mask.grid.in_itk.affine
         header |= {"space": "left-posterior-superior", "space directions": lps[:3, :3].T, "space origin": lps[:3, 3]}
+    if mask.by_model:
+        header[STAMP_FIELD] = model_stamp(mask.voxels)
     for number, value in enumerate(names):
         fields = {
             "ID": f"Segment_{value}",
@@ -67,42 +68,15 @@ def mesh(inside: np.ndarray, affine: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return vertices, faces if np.linalg.det(affine) > 0 else faces[:, ::-1]
 
 
-def write_stl(path: Path, inside: np.ndarray, affine: np.ndarray) -> None:
+def write_stl(path: Path, inside: np.ndarray, grid: Grid) -> None:
     """Binary STL in DICOM's patient coordinates (LPS, millimetres), which the header names as 3D Slicer expects."""
-    vertices, faces = mesh(inside, LPS_TO_RAS @ affine)
+    # A tilted scan keeps its true shape, even though ITK shows it upright.
+    grid = grid.in_itk if grid.is_regular else grid
+    indices, faces = mesh(inside, np.eye(4))
+    vertices = grid.points(indices) @ LPS_TO_RAS[:3, :3]
+    faces = faces if np.linalg.det(grid.affine) > 0 else faces[:, ::-1]
     triangles = np.zeros(len(faces), [("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
     triangles["corners"] = corners = vertices[faces]
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     triangles["normal"] = normals / np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-12)
     write_bytes(path, b"mcnet SPACE=LPS".ljust(80) + len(faces).to_bytes(4, "little") + triangles.tobytes())
-
-
-def write_dicom_seg(path: Path, mask: Volume, names: Mapping[int, str], source: Path, series: str | None) -> None:
-    """The file refers to each slice of the source series, and carries its patient and study as DICOM requires."""
-    import highdicom as hd
-    from pydicom.sr.codedict import codes
-
-    frames, grid = series_frames(source, series)
-    if not grid.measured:
-        raise Refusal(f"{source}: has no slice positions, which DICOM-SEG needs. Leave out dicom-seg.")
-    headers = list({id(frame.header): frame.header for frame in frames}.values())
-    planes = mask.voxels.T[np.argsort([frame.index for frame in frames], kind="stable")]
-    with reading(source, "the source of a DICOM-SEG"), warnings.catch_warnings(action="ignore"):
-        for header in headers:
-            for keyword in _COPIED_TAGS:
-                header.setdefault(keyword, "")
-            if not header.get("SliceThickness"):
-                header.SliceThickness = f"{grid.spacing[2]:.4f}"
-        algorithm = hd.AlgorithmIdentificationSequence("mcnet", codes.DCM.ArtificialIntelligence, __version__)
-        segments = [
-            hd.seg.SegmentDescription(number, name[:64], codes.SCT.Tissue, codes.SCT.Tissue, "AUTOMATIC", algorithm)
-            for number, name in enumerate(names.values(), 1)
-        ]
-        numbers = np.searchsorted([0, *names], planes).astype(np.uint8)
-        segmentation = hd.seg.Segmentation(
-            headers, numbers, "BINARY", segments, hd.UID(), 900, hd.UID(), 1, "mcnet", "mcnet", __version__, "0",
-            series_description="mcnet, for research only",
-        )  # fmt: skip
-        segmentation.SpecificCharacterSet = "ISO_IR 192"
-    with replacing(path) as partial:
-        segmentation.save_as(partial)

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,21 @@ from mcnet.errors import Refusal, dimensions
 
 MAX_VOXELS = 2**30
 """Per file, channels included: seven times a 512x512x600 CT."""
-MAX_SHEAR = 2e-3
+_RIGHT_ANGLE = 2e-3
 """The cosine between two axes that still counts as a right angle. Headers round theirs to about 1e-4."""
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 Geometry = Literal["world", "spacing", "none"]
+
+
+class Stored(NamedTuple):
+    """What else a file says of its place. Outputs repeat it, so that every reader lays them over that file."""
+
+    affine: np.ndarray
+    """The one that was read from it. The rest does not hold for a grid with another."""
+    in_itk: np.ndarray | None = None
+    """Where ITK, and so 3D Slicer and ITK-SNAP, put it, if that is elsewhere."""
+    nifti_fields: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +38,14 @@ class Grid:
     """Voxel index to RAS millimetres."""
     geometry: Geometry = "world"
     """What the affine can be trusted for: everything, the voxel size alone, or nothing."""
-    stored_unit: str = "mm"
-    """The unit of the file's header, which outputs repeat so that viewers overlay them."""
     from_header: bool = True
     """False for a plain array, whose spacing, if it has one, was given beside it."""
+    slice_places: np.ndarray | None = field(default=None, repr=False)
+    """Where slices are unevenly spaced: for each, the third index at which the affine has it."""
+    stored: Stored | None = field(default=None, repr=False)
+    """What outputs need in order to overlay the file."""
+    identifiers: tuple[str, str] = field(default=("", ""), repr=False)
+    """DICOM's frame of reference and PatientID, for telling whose a mask is. They are never shown or stored."""
 
     @classmethod
     def plain(cls, shape: Sequence[int], spacing: Sequence[float] | None = None) -> "Grid":
@@ -52,7 +66,52 @@ class Grid:
         affine = np.diag([0, 0, 0, 1.0])
         for column, axis in enumerate(axes):
             affine[axis // 2, column] = self.spacing[column] * (-1) ** axis
-        return Grid(self.shape, affine, "world", self.stored_unit)
+        stored = self.stored and self.stored._replace(affine=affine)
+        return replace(self, affine=affine, geometry="world", from_header=True, stored=stored)
+
+    @property
+    def as_stored(self) -> Stored:
+        """`stored`, as far as it holds."""
+        return self.stored if self.stored and np.array_equal(self.stored.affine, self.affine) else Stored(self.affine)
+
+    @property
+    def in_itk(self) -> "Grid":
+        """As ITK sees it."""
+        affine = self.as_stored.in_itk
+        return self if affine is None else Grid(self.shape, affine)
+
+    @property
+    def shear(self) -> float:
+        """The largest cosine between two axes."""
+        return float(np.abs(self.directions.T @ self.directions - np.eye(3)).max())
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether it has right angles and even slices."""
+        return self.slice_places is None and self.shear <= _RIGHT_ANGLE
+
+    def points(self, indices: np.ndarray) -> np.ndarray:
+        """From (n, 3) voxel indices, which need not be whole, to RAS millimetres."""
+        if self.slice_places is not None:
+            indices = np.column_stack(
+                [indices[:, :2], _between(indices[:, 2], np.arange(self.shape[2]), self.slice_places)]
+            )
+        return indices @ self.affine[:3, :3].T + self.affine[:3, 3]
+
+    def indices(self, points: np.ndarray) -> np.ndarray:
+        """The inverse of `points`."""
+        indices = (points - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
+        if self.slice_places is not None:
+            indices[:, 2] = _between(indices[:, 2], self.slice_places, np.arange(self.shape[2]))
+        return indices
+
+    def size_of(self, inside: np.ndarray, first_slice: int = 0) -> float:
+        """A binary mask's volume, in the unit of `voxel_size`. It may be a crop that starts at `first_slice`."""
+        if self.slice_places is None:
+            return int(np.count_nonzero(inside)) * self.voxel_size
+        # A slice reaches halfway to each neighbour.
+        thicknesses = np.gradient(self.slice_places)[first_slice : first_slice + inside.shape[2]]
+        return float(np.count_nonzero(inside, (0, 1)) @ thicknesses) * self.voxel_size
 
     @property
     def measured(self) -> bool:
@@ -76,7 +135,7 @@ class Grid:
 
     @property
     def voxel_ml(self) -> float | None:
-        """One voxel's volume; None without geometry."""
+        """One voxel's volume, or its mean where slices are uneven; None without geometry."""
         return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000 if self.measured else None
 
     @property
@@ -91,6 +150,12 @@ class Grid:
         return f"{dimensions(self.shape)} voxels of {dimensions(self.spacing)} mm from ({origin})"
 
 
+def _between(values: np.ndarray, known: np.ndarray, mapped: np.ndarray) -> np.ndarray:
+    """Piecewise linear, and beyond the ends as the first and the last piece."""
+    piece = (np.searchsorted(known, values) - 1).clip(0, len(known) - 2)
+    return mapped[piece] + (values - known[piece]) * (np.diff(mapped) / np.diff(known))[piece]
+
+
 def check_size(source: object, shape: Sequence[int]) -> None:
     """Readers call this on the header, before they allocate anything."""
     sizes = [int(size) for size in shape]
@@ -102,16 +167,10 @@ def check_size(source: object, shape: Sequence[int]) -> None:
 
 
 def check_geometry(source: object, grid: Grid) -> None:
-    """Refuse an affine that is singular, not finite or sheared."""
+    """Refuse an affine that is singular or not finite."""
     is_valid = np.isfinite(grid.affine).all() and grid.spacing.min() > 1e-6 and np.abs(grid.affine).max() < 1e7
     if not is_valid or abs(np.linalg.det(grid.directions)) < 1e-3:
         raise Refusal(
             f"{source}: its spacing is zero or not a number, or its affine is singular. Repair the header or export "
             "the scan again."
-        )
-    shear = np.abs(grid.directions.T @ grid.directions - np.eye(3)).max()
-    if shear > MAX_SHEAR:
-        raise Refusal(
-            f"{source}: its grid has {math.degrees(math.asin(shear)):.1f} degrees of shear, as gantry tilt causes. "
-            "Resample it to a right-angled grid; dcm2niix and 3D Slicer both can."
         )

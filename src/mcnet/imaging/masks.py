@@ -1,7 +1,9 @@
 """From any kind of mask file to whole numbers on its scan's grid."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from mcnet.errors import Refusal, dimensions, listing
 from mcnet.imaging.alignment import onto_grid
 from mcnet.imaging.containers import read_nrrd_header
-from mcnet.imaging.dicom import is_dicom
+from mcnet.imaging.dicom_files import is_dicom
 from mcnet.imaging.grid import Grid
 from mcnet.imaging.reading import ReadOptions, ending, read_file, stem
 from mcnet.imaging.structures import Structure, dicom_structures, slicer_structures
@@ -18,6 +20,7 @@ from mcnet.storage.files import visible
 
 MAX_CLASSES = 200
 MAX_LABEL_VALUE = 65535
+IGNORE_NAMES, BACKGROUND = ("ignore", "not annotated", "unannotated"), "background"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,12 @@ class Mask:
     """Of all the file's structures, also those that `ReadOptions.structures` leaves out."""
     has_no_values: bool = False
     """Whether the values are ours, because the structures came in one file each."""
+    ignored: np.ndarray | None = None
+    """Where it has the ignore label, or a segment of that name. `values` is 0 there."""
+    background: np.ndarray | None = None
+    """Where the background itself is drawn. `values` is 0 there."""
+    is_unedited: bool = False
+    """Whether it is a model's outline, just as mcnet wrote it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +52,11 @@ class MaskInMemory:
 
     def __str__(self) -> str:
         return self.description
+
+
+def plain_name(name: str) -> str:
+    """A class name as it is compared: without letter case or underscores."""
+    return " ".join(name.casefold().replace("_", " ").split())
 
 
 def _is_slicer(path: Path) -> bool:
@@ -76,9 +90,40 @@ def _label_map(path: Path | MaskInMemory, grid: Grid, options: ReadOptions) -> M
     if volume.grid.shape == (1, 1, 1) and not volume.voxels.any():
         return Mask(np.zeros(grid.shape, np.uint8))
     if volume.voxels.ndim != 3:
-        raise Refusal(f"{path}: has shape {dimensions(volume.voxels.shape)}. A mask holds one number for each voxel.")
+        volume = Volume(_channels_as_values(path, volume.channels), volume.grid, volume.notes)
     placed, notes = onto_grid(path, volume, grid, options.mask_grid)
-    return Mask(_whole_numbers(path, placed, _label_pairs(options.label_map)), {}, (*volume.notes, *notes))
+    values = _whole_numbers(path, placed, _label_pairs(options.label_map))
+    ignored, background = (_taken_out(values, value) for value in (options.ignore_label, options.background_label))
+    return Mask(
+        values, {}, (*volume.notes, *notes), ignored=ignored, background=background, is_unedited=volume.by_model
+    )
+
+
+def _taken_out(values: np.ndarray, value: int | None) -> np.ndarray | None:
+    where = None if value is None else values == value
+    if where is None or not where.any():
+        return None
+    values[where] = 0
+    return where
+
+
+def _channels_as_values(path: object, channels: Sequence[np.ndarray]) -> np.ndarray:
+    """A binary channel for each class, perhaps after one for the background."""
+    remedy = "Give one number for each voxel, or a folder with one file for each structure"
+    if len(channels) > MAX_CLASSES or any(len(np.unique(channel[channel != 0])) > 1 for channel in channels):
+        shape = dimensions((*channels[0].shape, len(channels)))
+        raise Refusal(f"{path}: has shape {shape}, but not one binary channel for each class. {remedy}.")
+    insides = [channel != 0 for channel in channels]
+    if np.array_equal(insides[0], ~np.any(insides[1:], 0)):
+        insides = insides[1:]
+    if np.sum(insides, 0, np.uint8).max() > 1:
+        pairs = combinations(enumerate(insides, 1), 2)
+        shared = (f"{one} and {other}" for (one, first), (other, second) in pairs if (first & second).any())
+        raise Refusal(f"{path}: the channels of the classes {listing(shared)} overlap. {remedy} with --priority.")
+    values = np.zeros_like(insides[0], np.uint8)
+    for value, inside in enumerate(insides, 1):
+        values[inside] = value
+    return values
 
 
 def _label_pairs(texts: Iterable[str]) -> dict[int, int]:
@@ -95,8 +140,13 @@ def _whole_numbers(path: object, voxels: np.ndarray, rewrite: dict[int, int]) ->
         raise Refusal(f"{path}: holds NaN or infinite values. Set them to 0 if they are background.")
     fractions = found[np.abs(found - whole) > 1e-3]
     distinct = len(np.unique(whole))
-    if distinct > MAX_CLASSES or (distinct > 16 and np.mean(voxels[1:] != voxels[:-1]) > 0.3):
+    if distinct > 16 and np.mean(voxels[1:] != voxels[:-1]) > 0.3:
         raise Refusal(f"{path}: holds {len(found):,} different values, like an image. Are scan and mask swapped?")
+    if distinct > MAX_CLASSES:
+        raise Refusal(
+            f"{path}: holds {len(found):,} different values; the limit is {MAX_CLASSES} classes. Merge some, and check "
+            "that scan and mask are not swapped."
+        )
     if len(fractions):
         raise Refusal(
             f"{path}: holds fractions such as {fractions[len(fractions) // 2]:.3g}, like probabilities or a linearly "
@@ -119,11 +169,11 @@ def _whole_numbers(path: object, voxels: np.ndarray, rewrite: dict[int, int]) ->
 def _structures(path: Path, grid: Grid, options: ReadOptions) -> Iterator[Structure]:
     for part in _parts(path) if path.is_dir() else [path]:
         if is_dicom(part):
-            yield from dicom_structures(part, grid, options.mask_grid)
+            yield from dicom_structures(part, grid, options.mask_grid, partial(_is_wanted, options))
         elif _is_slicer(part):
             yield from slicer_structures(part, grid, options.mask_grid)
         else:
-            values = _label_map(part, grid, options).values
+            values = _label_map(part, grid, replace(options, ignore_label=None, background_label=None)).values
             if len(np.unique(values[values != 0])) > 1:
                 raise Refusal(f"{part}: holds several values, but a folder of masks takes one structure a file.")
             yield Structure(stem(part), 0, values != 0)
@@ -132,13 +182,20 @@ def _structures(path: Path, grid: Grid, options: ReadOptions) -> Iterator[Struct
 def _merged(path: Path, structures: Iterable[Structure], grid: Grid, options: ReadOptions) -> Mask:
     values = np.zeros(grid.shape, np.uint16)
     names: dict[int, str] = {}
-    stated = []
-    wanted = [name.casefold() for name in options.structures]
+    special: dict[str, np.ndarray] = {}
+    notes: list[str] = []
+    stated, drawn, overlaps, by_model = [], set(), [], []
     ranks = {name.casefold(): rank for rank, name in enumerate(options.priority)}
-    for stated_name, stated_value, inside in structures:
+    for stated_name, stated_value, inside, is_models, remarks in structures:
         name = stated_name.strip()
+        notes += remarks
+        by_model.append(is_models)
+        if role := _special_role(name):
+            if inside.any():
+                special[role] = special.get(role, False) | inside
+            continue
         stated.append(name)
-        if wanted and name.casefold() not in wanted:
+        if not _is_wanted(options, name):
             continue
         value = next((known for known in names if names[known].casefold() == name.casefold()), None)
         if value is None:
@@ -146,15 +203,37 @@ def _merged(path: Path, structures: Iterable[Structure], grid: Grid, options: Re
             value = stated_value if free else max(names, default=0) + 1
             names[value] = name
         for other, count in zip(*np.unique(values[inside], return_counts=True), strict=True):
+            drawn.add(value)
             if other in (0, value):
                 continue
             mine, theirs = (ranks.get(text.casefold(), len(ranks)) for text in (name, names[other]))
             if mine == theirs:
-                raise Refusal(
-                    f"{path}: {names[other]!r} and {name!r} overlap in {count:,} voxels. Say which wins with "
-                    "--priority, or choose among them with --structures."
-                )
-            if theirs < mine:
+                overlaps.append(f"{names[other]!r} and {name!r} overlap in {count:,} voxels")
+            if theirs <= mine:
                 inside = inside & (values != other)
         values[inside] = value
-    return Mask(values, names, stated_names=tuple(stated), has_no_values=path.is_dir())
+    if overlaps:
+        raise Refusal(
+            f"{path}: {listing(overlaps, 50)}. Say which wins with --priority, or choose among them with --structures."
+        )
+    if erased := sorted(drawn - set(np.unique(values[values > 0]).tolist())) if ranks else ():
+        raise Refusal(
+            f"{path}: --priority leaves nothing of {listing(repr(names[value]) for value in erased)}. Name an enclosed "
+            "structure before the one around it."
+        )
+    ignored, background = special.get(IGNORE_NAMES[0]), special.get(BACKGROUND)
+    is_unedited = bool(by_model) and all(by_model)
+    return Mask(
+        values, names, tuple(dict.fromkeys(notes)), tuple(stated), path.is_dir(), ignored, background, is_unedited
+    )
+
+
+def _is_wanted(options: ReadOptions, name: str) -> bool:
+    wanted = [text.casefold() for text in options.structures]
+    return not wanted or name.strip().casefold() in wanted or bool(_special_role(name))
+
+
+def _special_role(name: str) -> str | None:
+    if plain_name(name) in IGNORE_NAMES:
+        return IGNORE_NAMES[0]
+    return BACKGROUND if plain_name(name) == BACKGROUND else None

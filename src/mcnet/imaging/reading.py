@@ -10,16 +10,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mcnet.errors import Refusal, dimensions
-from mcnet.imaging.alignment import onto_grid
+from mcnet.imaging.alignment import channel_onto_grid
 from mcnet.imaging.containers import read_hdf5, read_metaimage, read_nrrd
-from mcnet.imaging.dicom import is_dicom, read_dicom
+from mcnet.imaging.dicom import read_dicom
+from mcnet.imaging.dicom_files import is_archive, is_dicom
 from mcnet.imaging.grid import Grid, check_geometry, check_size
-from mcnet.imaging.nifti import from_nibabel, read_nifti
+from mcnet.imaging.nifti import Content, from_nibabel, read_analyze_or_mgh, read_nifti
 from mcnet.imaging.volume import Volume
 from mcnet.validation import validated
 
 HDF5_ENDINGS = (".h5", ".hdf5")
-_ENDINGS = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd", ".dcm", *HDF5_ENDINGS)
+DICOM_ENDINGS = ("", ".dcm", ".zip")
+_NIBABEL_ENDINGS = (".hdr", ".mgz", ".mgh")
+_ENDINGS = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd", ".dcm", ".zip", *_NIBABEL_ENDINGS,
+            *HDF5_ENDINGS)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,11 @@ class ReadOptions:
     structures: tuple[str, ...] = ()
     priority: tuple[str, ...] = ()
     empty_masks: Literal["refuse", "negative", "unlabelled"] = "refuse"
+    outlines: Literal["auto", "complete", "slices", "strokes"] = "auto"
+    missing_classes: Literal["absent", "not-drawn"] | None = None
+    ignore_label: int | None = None
+    background_label: int | None = None
+    trust_masks: bool = False
 
 
 def ending(path: Path) -> str:
@@ -52,18 +61,26 @@ def read_file(path: Path, series: str | None = None, key: str = "image") -> Volu
         raise Refusal(f"{path}: no such file or folder. Check the path.")
     kind = "" if path.is_dir() else ending(path)
     if kind in (".nii", ".nii.gz"):
-        volume = Volume(*read_nifti(path))
+        volume = _volume(read_nifti(path))
+    elif kind in _NIBABEL_ENDINGS:
+        volume = _volume(read_analyze_or_mgh(path))
     elif kind in (".nrrd", ".seg.nrrd", ".nhdr"):
         volume = read_nrrd(path)
     elif kind in (".mha", ".mhd"):
         volume = read_metaimage(path)
     elif kind in HDF5_ENDINGS:
         volume = read_hdf5(path, key)
-    elif path.is_dir() or is_dicom(path):
+    elif path.is_dir() or is_archive(path) or is_dicom(path):
         volume = read_dicom(path, series)
     else:
-        raise Refusal(f"{path}: is not NIfTI, NRRD, MetaImage, HDF5 or DICOM. Convert it to one of those.")
+        raise Refusal(
+            f"{path}: is not NIfTI, NRRD, MetaImage, Analyze, MGH, HDF5 or DICOM. Convert it to one of those."
+        )
     return _tidied(path, volume)
+
+
+def _volume(content: Content) -> Volume:
+    return Volume(content.voxels, content.grid, content.notes, by_model=content.by_model)
 
 
 def _tidied(source: object, volume: Volume) -> Volume:
@@ -86,7 +103,7 @@ def open_volume(source: Any, series: str | None = None) -> tuple[object, Volume]
         return "the array", _tidied("the array", Volume(source, Grid.plain(source.shape)))
     if hasattr(source, "dataobj"):
         check_size("the image", source.shape)
-        return "the image", _tidied("the image", Volume(*from_nibabel(source)))
+        return "the image", _tidied("the image", _volume(from_nibabel(source)))
     if not isinstance(source, str | os.PathLike):
         raise Refusal(f"Expected a path, a NumPy array, a nibabel image or a Volume, not {source!r:.60}.")
     return source, read_file(Path(source), series)
@@ -149,14 +166,21 @@ def read_volume(
     planes = []
     for part_name, part in parts:
         for channel in part.channels:
-            placed, remarks = onto_grid(part_name, Volume(channel, part.grid), first.grid, "same")
-            planes.append(_finite(part_name, placed, notes))
-            notes += remarks
+            placed = _finite(part_name, channel, notes)
+            if part is not first:
+                placed, remarks = channel_onto_grid(part_name, Volume(placed, part.grid), first.grid)
+                notes += remarks
+            planes.append(placed)
     grid = _placed(first.grid, affine, spacing, orientation)
     if grid.geometry == "world":
         notes = [text for text in notes if "orientation is unknown" not in text]
+    if grid.slice_places is None and not grid.is_regular:
+        degrees = np.degrees(np.arcsin(grid.shear))
+        notes.append(
+            f"it has {degrees:.1f} degrees of shear or gantry tilt; it is resampled, and masks lie on its own grid"
+        )
     voxels = planes[0] if channels == 1 else np.stack(planes, -1)
-    return Volume(voxels, grid, tuple(dict.fromkeys(notes)), first.patient)
+    return Volume(voxels, grid, tuple(dict.fromkeys(notes)), first.patient, outlines_beside=first.outlines_beside)
 
 
 def _finite(source: object, voxels: np.ndarray, notes: list[str]) -> np.ndarray:

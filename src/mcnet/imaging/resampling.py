@@ -74,15 +74,30 @@ def resample(voxels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     return result
 
 
-def resample_labels(labels: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """Each voxel takes the class that covers most of it."""
+def resample_labels(labels: np.ndarray, shape: Sequence[int], unknown: int | None = None) -> np.ndarray:
+    """Each voxel takes the class that covers most of it. It is `unknown` only if all that lies in it is."""
     if labels.shape == tuple(shape):
         return np.ascontiguousarray(labels)
     present = np.flatnonzero(np.bincount(labels.ravel("K"))).astype(labels.dtype)
+    has_unknown = len(present) > 1 and present[-1] == unknown
+    present = present[:-1] if has_unknown else present
     one_hot = ((slab == present[:, None, None, None]).astype(np.float32, "C") for slab in _slabs(labels, len(present)))
     result = np.empty(shape, labels.dtype)
     for done, shares in resample_slabs(one_hot, labels.shape, shape):
         # Halving makes exact ties common; giving them all to the background would shrink every structure.
         shares[0] += 1e-4 * (np.indices(shares.shape[1:]).sum(0) % 2 * 2 - 1)
         result[done] = present[shares.argmax(0)]
+    if has_unknown:
+        result[~_any_inside(labels != unknown, shape)] = unknown
     return result
+
+
+def _any_inside(marked: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """Whether a voxel of the new grid holds the centre of a marked voxel, or else lies in one."""
+    for axis, size in enumerate(shape):
+        ratio = marked.shape[axis] / size
+        if ratio > 1:
+            marked = np.logical_or.reduceat(marked, np.ceil(np.arange(size) * ratio - 0.5).astype(int), axis)
+        else:
+            marked = marked.take(((np.arange(size) + 0.5) * ratio).astype(int), axis)
+    return marked

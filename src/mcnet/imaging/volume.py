@@ -23,6 +23,10 @@ class Volume:
     """What was assumed while reading."""
     patient: str = field(default="", repr=False)
     """DICOM's PatientID. It links scans, and is never shown or stored."""
+    by_model: bool = False
+    """Whether it is a model's mask that nobody has changed. A saved file says so too, until its voxels change."""
+    outlines_beside: tuple[str, ...] = ()
+    """The names of the SEG and RTSTRUCT files among a DICOM series."""
 
     @property
     def affine(self) -> np.ndarray:
@@ -41,4 +45,4 @@ class Volume:
             path: It ends with .nii.gz or .nii.
         """
         validated("path", AnyPath, path)
-        write_nifti(Path(path), self.voxels, self.grid)
+        write_nifti(Path(path), self.voxels, self.grid, self.by_model)

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from mcnet.cohort.labels import Labels
+
 
 class Claims(NamedTuple):
     """A mask's foreground voxels, in the order of its array."""
@@ -53,11 +55,19 @@ class Calibration(NamedTuple):
     """The mean over the outlined scans that have the class."""
 
     @classmethod
-    def of(cls, claims: Sequence[Claims], outlined_voxels: np.ndarray) -> "Calibration":
-        """From the teacher's claims on some outlined scans, and the user's voxel counts as (scan, class)."""
-        totals = outlined_voxels.sum(0)
-        usual = totals // np.maximum(np.count_nonzero(outlined_voxels, 0), 1)
-        return cls(Claims.joined(claims).excess_margins(totals), usual)
+    def of(cls, examples: Sequence[tuple[np.ndarray, Claims, Labels]]) -> "Calibration":
+        """From a teacher's class indices and claims on some outlined scans, each with the user's labels."""
+        count = examples[0][2].possible.shape[1]
+        outlined, checked = [], []
+        for indices, claims, labels in examples:
+            outlined.append(np.bincount(labels.indices.ravel(), minlength=count))
+            codes = labels.codes[indices > 0]
+            is_known = (codes < count) | ~labels.possible[codes, claims.classes]
+            checked.append(Claims(*(values[is_known] for values in claims)))
+        margins = Claims.joined(checked).excess_margins(np.sum(outlined, 0))
+        whole = Claims.joined([claims for _, claims, _ in examples])
+        kept = np.bincount(whole.classes[whole.margins >= margins[whole.classes]], minlength=count)
+        return cls(margins, kept // np.maximum(np.count_nonzero(outlined, 0), 1))
 
     def trim(self, indices: np.ndarray, claims: Claims) -> None:
         """Give the excess to each voxel's runner-up, in place.

@@ -11,14 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mcnet.cohort.classes import among
+from mcnet.cohort.labels import Labels
 from mcnet.cohort.sides import named_for_a_side
 from mcnet.config.resolving import EarlierModel
 from mcnet.config.settings import Positive, PredictionSettings, SlidingWindows
 from mcnet.errors import Refusal, note
 from mcnet.imaging import Grid, Volume, read_volume
+from mcnet.imaging.warping import straight_grid, warped
 from mcnet.inference.card import Card, read_model
 from mcnet.inference.enlarging import labelled_slabs
-from mcnet.inference.postprocessing import postprocess
+from mcnet.inference.postprocessing import counted, postprocess
 from mcnet.inference.review import Confidence, class_flags, scan_flags
 from mcnet.inference.segmentation import Segmentation
 from mcnet.inference.sliding_windows import Windows, auto_windows, averaged_slabs, paper_windows, with_shifted_pass
@@ -59,6 +62,8 @@ class Model:
     """Where it predicts."""
     failures: dict[str, str] = field(default_factory=dict)
     """After `train`: each output that could not be made, with its cause. `resume=True` makes them."""
+    folder: Path | None = None
+    """Where it was loaded from."""
 
     @cached_property
     def _folded(self) -> VNet:
@@ -88,14 +93,14 @@ class Model:
         volume = read_volume(scan, affine=affine, spacing=spacing, orientation=orientation, channels=channels)
         return self.segment(volume, PredictOptions(**options))
 
-    def segment(self, scan: Volume, options: PredictOptions) -> Segmentation:
-        """As `predict`, for a scan and options that are already checked."""
+    def segment(self, scan: Volume, options: PredictOptions, drawn: Labels | None = None) -> Segmentation:
+        """As `predict`, for a scan and options that are already checked. The mask keeps all that `drawn` says."""
         if not options.voxel_for_voxel:
             self._check_geometry(scan.grid)
         budget = GIB * (options.memory_gb or describe(self.device).memory_gb)
         while True:
             try:
-                return self._segment(scan, options, budget)
+                return self._segment(scan, options, budget, drawn)
             except torch.OutOfMemoryError:
                 if budget < _LEAST_BUDGET:
                     raise Refusal("The device has no memory left for one window. Use --device cpu.") from None
@@ -133,10 +138,11 @@ class Model:
                 "orientation, or give --orientation."
             )
 
-    def _segment(self, scan: Volume, options: PredictOptions, budget: float) -> Segmentation:
+    def _segment(self, scan: Volume, options: PredictOptions, budget: float, drawn: Labels | None) -> Segmentation:
         plan, classes, grid = self.card.plan, self.card.classes, scan.grid
-        reorientation = plan.reorientation(grid)
-        shape = reorientation.grid(grid).shape
+        straight = straight_grid(grid)
+        reorientation = plan.reorientation(straight)
+        shape = reorientation.grid(straight).shape
         indices, certainty = np.empty(shape, np.uint8), np.empty(shape, np.uint8)
         uncertainty = np.empty(shape, np.float32)
         probabilities = np.empty((len(classes.values) + 1, *shape), np.float32) if options.probabilities else None
@@ -156,16 +162,33 @@ class Model:
                 if probabilities is not None and slab.probabilities is not None:
                     torch.from_numpy(probabilities[:, slab.rows]).copy_(slab.probabilities)
 
+        if straight is not grid:
+
+            def on_own_grid(voxels: np.ndarray) -> np.ndarray:
+                return np.ascontiguousarray(reorientation.apply(warped(reorientation.undo(voxels), straight, grid)))
+
+            indices, certainty, uncertainty = on_own_grid(indices), on_own_grid(certainty), on_own_grid(uncertainty)
+            probabilities = None if probabilities is None else np.stack(list(map(on_own_grid, probabilities)))
         smallest = np.zeros(len(classes.values))
         if plan.smallest_components and plan.shares_unit(grid):
             smallest = np.divide(plan.smallest_components, grid.voxel_size)
         rule = self.card.testing.postprocess if options.postprocess else "none"
-        found = dict(zip(classes.names, postprocess(indices, certainty, rule, smallest.tolist()), strict=True))
+        by_class = postprocess(indices, certainty, rule, smallest.tolist())
+        if drawn is not None:
+            Labels(reorientation.apply(drawn.codes), drawn.possible).impose(indices)
+        found = {}
+        for name, members in classes.measured.items():
+            found[name] = by_class[members[0] - 1]
+            if len(members) > 1 or drawn is not None:
+                found[name] = counted(among(indices, members), [by_class[index - 1] for index in members])
         unlike = plan.unlike(scan)
         shared_flags = scan_flags(grid, plan, unlike)
-        flags = class_flags(indices, found, grid, plan)
+        flags = {
+            name: own | shared_flags
+            for name, own in class_flags(indices, classes, found, confidence, grid, plan).items()
+        }
         return Segmentation(
-            mask=Volume(reorientation.undo(classes.user_values(indices)), grid),
+            mask=Volume(reorientation.undo(classes.user_values(indices)), grid, by_model=True),
             uncertainty=Volume(reorientation.undo(uncertainty), grid),
             probabilities=(
                 None if probabilities is None else Volume(np.moveaxis(reorientation.undo(probabilities), 0, -1), grid)
@@ -173,9 +196,10 @@ class Model:
             classes=classes,
             voxels={name: one.voxels for name, one in found.items()},
             removed_voxels={name: one.removed_voxels for name, one in found.items()},
-            flags={name: raised + shared_flags for name, raised in flags.items()},
+            flags={name: tuple(raised) for name, raised in flags.items()},
+            flag_details={name: raised for name, raised in flags.items() if raised},
             unlike=tuple(unlike),
-            confidence=0.0 if unlike else confidence.value(found.values()),
+            confidence=0.0 if unlike else confidence.value(by_class),
         )
 
     def _slabs(self, scan: Volume, options: PredictOptions, budget: float, confidence: Confidence) -> Iterator[Tensor]:
@@ -222,4 +246,8 @@ def load(folder: AnyPath, device: str | None = None) -> Model:
         device: cpu, cuda, cuda:N or mps. Default: cuda if there is one, else cpu.
     """
     validated("folder", AnyPath, folder)
-    return Model(*read_model(Path(folder)), choose_device(validated("device", str | None, device)))
+    return Model(
+        *read_model(Path(folder)),
+        choose_device(validated("device", str | None, device)),
+        folder=Path(folder).absolute(),
+    )

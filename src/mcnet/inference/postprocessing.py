@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from mcnet.config.settings import Postprocessing
-from mcnet.metrics.components import Components
+from mcnet.metrics.components import Components, occupied_box
 
 _SMALL = 0.5
 """As a share of the smallest component that was outlined for the class."""
@@ -21,7 +21,7 @@ class ClassComponents(NamedTuple):
     """What a mask holds of one class after post-processing."""
 
     voxels: int = 0
-    components: int = 0
+    component_voxels: tuple[int, ...] = ()
     removed_voxels: int = 0
 
 
@@ -52,8 +52,15 @@ def postprocess(
             removed = components.lesser & (rule == "largest")
         indices[box][components.voxels(removed)[0]] = 0
         kept = components.sizes[~removed]
-        found.append(ClassComponents(int(kept.sum()), len(kept), int(components.sizes[removed].sum())))
+        found.append(ClassComponents(int(kept.sum()), tuple(kept.tolist()), int(components.sizes[removed].sum())))
     return found
+
+
+def counted(inside: np.ndarray, parts: Sequence[ClassComponents]) -> ClassComponents:
+    """What a binary mask holds that was made from these post-processed classes."""
+    box = occupied_box(inside)
+    sizes = Components(inside[box]).sizes if box else np.zeros(0, int)
+    return ClassComponents(int(sizes.sum()), tuple(sizes.tolist()), sum(part.removed_voxels for part in parts))
 
 
 def _small_and_uncertain(components: Components, certainty: np.ndarray, smallest_outlined: float) -> np.ndarray:

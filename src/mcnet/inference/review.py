@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mcnet.cohort import Plan
+from mcnet.cohort import Classes, Plan
+from mcnet.cohort.plan import Usual
+from mcnet.errors import amount
 from mcnet.imaging import Grid
 from mcnet.inference.postprocessing import ClassComponents
 
@@ -14,12 +16,15 @@ EMPTY = "empty"
 AT_EDGE = "touches the edge of the scan"
 IN_PIECES = "in several pieces"
 ODD_VOLUME = "volume far from the labelled cases"
+UNSTABLE = "unstable"
 UNLIKE = "scan unlike the training data"
 UNORIENTED = "orientation unknown"
 
 _VOLUME_FACTOR = 1.5
-_REMOVED_SHARE = 0.02
-"""More than this of a class deserves a look, even though post-processing removed it."""
+"""Beyond the outlined scans' range. The fewer they are, the less that range says, so with one it is squared."""
+_PIECE = 0.05
+"""The share of a class from which a component counts, or what post-processing removed."""
+_STABLE = 0.8
 
 
 class Confidence:
@@ -38,9 +43,14 @@ class Confidence:
         self.overlap += chosen.mul_(probabilities).sum(1).cpu().numpy()
         self.uncertainty += float(slab[-1].sum())
 
+    @property
+    def stability(self) -> np.ndarray:
+        """For each class, the soft Dice of its probabilities with its own mask."""
+        return 2 * self.overlap / np.maximum(self.claimed + self.mass, 1e-6)
+
     def value(self, found: Collection[ClassComponents]) -> float:
         """The soft Dice of the probabilities with their own mask, lowered by uncertainty and by what was removed."""
-        soft_dice = float(np.mean(2 * self.overlap / np.maximum(self.claimed + self.mass, 1e-6)))
+        soft_dice = float(self.stability.mean())
         agreement = 1 / (1 + self.uncertainty / max(2 * float(self.claimed.sum()), 1))
         kept = sum(one.voxels for one in found)
         removed = sum(one.removed_voxels for one in found)
@@ -48,26 +58,61 @@ class Confidence:
 
 
 def class_flags(
-    indices: np.ndarray, found: Mapping[str, ClassComponents], grid: Grid, plan: Plan
-) -> dict[str, tuple[str, ...]]:
-    """By class name, the flags of a mask of class indices. `found` is what post-processing says of each class."""
-    faces = np.concatenate([np.moveaxis(indices, axis, 0)[[0, -1]].ravel() for axis in range(3)])
-    comparable = bool(plan.class_sizes) and plan.shares_unit(grid)
-    flags = {}
-    for index, (name, one) in enumerate(found.items(), 1):
+    indices: np.ndarray,
+    classes: Classes,
+    found: Mapping[str, ClassComponents],
+    confidence: Confidence,
+    grid: Grid,
+    plan: Plan,
+) -> dict[str, dict[str, str]]:
+    """By class name, the flags of a mask of class indices, each with what was found against what was expected.
+
+    Args:
+        indices: Along the network's axes.
+        classes: The model's.
+        found: What post-processing says of each class or region.
+        confidence: Of the same scan.
+        grid: The scan's.
+        plan: Says what the outlined scans have.
+    """
+    at_edge = np.unique(np.concatenate([np.moveaxis(indices, axis, 0)[[0, -1]].ravel() for axis in range(3)]))
+    unit, stability = "mL" if grid.measured else "voxels", confidence.stability
+    flags: dict[str, dict[str, str]] = {}
+    for number, (name, members) in enumerate(classes.measured.items()):
+        one, raised = found[name], flags.setdefault(name, {})
+        usual = plan.usual[number] if plan.usual else Usual()
         size = one.voxels * grid.voxel_size
-        smallest, largest = plan.class_sizes[index - 1] if comparable else (size, size)
-        raised = {
-            EMPTY: size == 0,
-            AT_EDGE: index in faces,
-            IN_PIECES: one.components > 1 or one.removed_voxels > _REMOVED_SHARE * one.voxels,
-            ODD_VOLUME: size > 0 and not smallest / _VOLUME_FACTOR <= size <= largest * _VOLUME_FACTOR,
-        }
-        flags[name] = tuple(flag for flag, is_raised in raised.items() if is_raised)
+        smallest, largest = plan.class_sizes[number] if plan.class_sizes and plan.shares_unit(grid) else (0, 0)
+        outlined = f"the outlined scans have {amount(smallest)} to {amount(largest)}"
+        if smallest == largest:
+            outlined = f"the outlined scan has {amount(smallest)}"
+        if not one.voxels:
+            raised[EMPTY] = f"0 {unit}; {outlined}" if largest else "none found; the outlined scans have it"
+            continue
+        if np.isin(members, at_edge).any() and not usual.at_edge:
+            raised[AT_EDGE] = "it may be cut off" + ("; in no outlined scan does it come near" if plan.usual else "")
+        pieces = sum(piece >= _PIECE * one.voxels for piece in one.component_voxels)
+        if pieces > usual.pieces:
+            raised[IN_PIECES] = f"{pieces} pieces" + (
+                f"; the outlined scans have at most {usual.pieces}" if plan.usual else ""
+            )
+        elif one.removed_voxels > _PIECE * one.voxels:
+            raised[IN_PIECES] = (
+                f"post-processing removed {one.removed_voxels / (one.voxels + one.removed_voxels):.0%} of it"
+            )
+        factor = _VOLUME_FACTOR ** (1 + 1 / usual.volumes) if usual.volumes else _VOLUME_FACTOR
+        if largest and not smallest / factor <= size <= largest * factor:
+            raised[ODD_VOLUME] = f"{amount(size)} {unit}; {outlined}"
+        if (least := min(stability[index - 1] for index in members)) < _STABLE:
+            raised[UNSTABLE] = f"its stability is {least:.2f}; that of a good mask is mostly above {_STABLE}"
     return flags
 
 
-def scan_flags(grid: Grid, plan: Plan, unlike: Sequence[str]) -> tuple[str, ...]:
-    """The flags that hold for every class of a scan."""
-    raised = {UNLIKE: bool(unlike), UNORIENTED: plan.geometry == "world" and grid.geometry == "spacing"}
-    return tuple(flag for flag, is_raised in raised.items() if is_raised)
+def scan_flags(grid: Grid, plan: Plan, unlike: Sequence[str]) -> dict[str, str]:
+    """The flags that hold for every class of a scan, each with its cause."""
+    raised = {}
+    if unlike:
+        raised[UNLIKE] = f"it is far outside the training scans' range in {' and '.join(unlike)}"
+    if plan.geometry == "world" and grid.geometry == "spacing":
+        raised[UNORIENTED] = "the training scans store theirs; this one's axes were taken as right, anterior, superior"
+    return raised

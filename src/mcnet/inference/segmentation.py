@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from mcnet.cohort import Classes
+from mcnet.cohort.classes import among
 from mcnet.imaging import Volume
 
 
@@ -24,6 +25,8 @@ class Segmentation:
     """By class name: what post-processing removed."""
     flags: dict[str, tuple[str, ...]]
     """By class name: reasons to look at the mask."""
+    flag_details: dict[str, dict[str, str]]
+    """By class name and flag: what was found, against what the outlined scans have."""
     unlike: tuple[str, ...]
     """The traits in which the scan is unlike the training scans."""
     confidence: float
@@ -32,7 +35,10 @@ class Segmentation:
     @property
     def volumes_ml(self) -> dict[str, float] | None:
         """By class name; None for a scan without geometry."""
-        each = self.mask.grid.voxel_ml
-        if each is None:
+        grid = self.mask.grid
+        if not grid.measured:
             return None
-        return {name: count * each for name, count in self.voxels.items()}
+        if grid.slice_places is None:
+            return {name: count * grid.voxel_size for name, count in self.voxels.items()}
+        measured = self.classes.measured_values
+        return {name: grid.size_of(among(self.mask.voxels, values)) for name, values in measured.items()}

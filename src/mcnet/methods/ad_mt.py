@@ -112,7 +112,7 @@ class ADMT(Method):
         settled, valid = (torch.where(box, values[donors], values) for values in (settled, batch.valid[unlabelled]))
         counted = valid * (settled.amax(1, keepdim=True) >= self.confidence)
 
-        dice = dice_losses(logits[labelled].softmax(1), batch.targets, batch.valid[labelled]).mean()
+        dice = dice_losses(logits[labelled].softmax(1), batch.targets, batch.known[labelled]).mean()
         weight = self.consistency_weight * batch.clock.ramp
         return {
             "supervised": (labelled_cross_entropy(logits, batch) + dice) / 2,

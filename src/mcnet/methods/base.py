@@ -24,7 +24,7 @@ class Setup:
     patch: tuple[int, int, int]
     """In voxels."""
     masks: Callable[[], Iterable[Tensor]]
-    """Yields the class indices of each labelled scan, at the network's resolution."""
+    """Yields the class indices of each labelled scan, at the network's resolution. Higher numbers mean unknown."""
 
     def network(self, **changes: Any) -> VNet:
         """The recipe's V-Net, with a method's own decoders or heads."""

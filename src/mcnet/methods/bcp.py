@@ -63,11 +63,11 @@ class BCP(Method):
 
     def pretraining_losses(self, nets: Nets, batch: Batch) -> Losses:
         box = self.random_box(batch.images)
-        images, targets, valid = (
+        images, targets, known = (
             torch.where(box, values.chunk(2)[1], values.chunk(2)[0])
-            for values in (batch.images, batch.targets, batch.valid)
+            for values in (batch.images, batch.targets, batch.known)
         )
-        return {"labelled": region_loss(nets.student(images).logits[0], targets, valid)}
+        return {"labelled": region_loss(nets.student(images).logits[0], targets, known)}
 
     def pseudo_labels(self, nets: Nets, images: Tensor) -> Tensor:
         foreground = largest_components(hard_labels(nets.teacher(images).logits[0])[:, 1:] > 0.5).float()
@@ -75,11 +75,11 @@ class BCP(Method):
 
     def losses(self, nets: Nets, batch: Batch) -> Losses:
         box = self.random_box(batch.images)
-        images, valid, targets = batch.images.chunk(4), batch.valid.chunk(4), batch.targets.chunk(2)
+        images, known, targets = batch.images.chunk(4), batch.known.chunk(4), batch.targets.chunk(2)
         on_true, on_pseudo = [], []
         for pair, from_labelled in enumerate((~box, box)):
             pseudo = self.pseudo_labels(nets, images[2 + pair])
             logits = nets.student(torch.where(from_labelled, images[pair], images[2 + pair])).logits[0]
-            on_true.append(region_loss(logits, targets[pair], valid[pair] * from_labelled))
-            on_pseudo.append(region_loss(logits, pseudo, valid[2 + pair] * ~from_labelled))
+            on_true.append(region_loss(logits, targets[pair], known[pair] * from_labelled))
+            on_pseudo.append(region_loss(logits, pseudo, known[2 + pair] * ~from_labelled))
         return {"labelled": on_true[0] + on_true[1], "pseudo": self.unlabelled_weight * (on_pseudo[0] + on_pseudo[1])}

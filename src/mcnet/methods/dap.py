@@ -19,6 +19,12 @@ def centred(maps: Tensor, shape: Sequence[int]) -> Tensor:
     return F.pad(maps, padding)
 
 
+def shown_voxels(batch: Batch) -> Tensor:
+    """`valid`, with the labelled patches' unknown parts cut from all patches, or those would give true masks away."""
+    gaps = (batch.valid - batch.known.amin(1, keepdim=True))[batch.labelled]
+    return batch.valid * (1 - gaps.repeat(len(batch.valid), 1, 1, 1, 1)[: len(batch.valid)])
+
+
 class MaskDiscriminator(nn.Module):
     """For each voxel, the logit that a map of probabilities is a true mask."""
 
@@ -56,8 +62,11 @@ class DAP(Method):
         shape = [max(sides) for sides in zip(*shapes, strict=True)]
         classes = torch.arange(1, setup.spec.classes).view(-1, 1, 1, 1)
         atlas = torch.zeros(len(classes), *shape)
+        unknown = torch.zeros(shape)
         for mask in setup.masks():
-            atlas += centred((mask == classes).float(), shape) / len(shapes)
+            atlas += centred((mask == classes).float(), shape)
+            unknown += centred((mask >= setup.spec.classes).float(), shape)
+        atlas /= (len(shapes) - unknown).clamp(min=1)
         return Nets(setup.network(), discriminator=MaskDiscriminator(setup), atlas=atlas)
 
     def scan_extras(self, nets: Nets, image: Tensor) -> Tensor:
@@ -76,7 +85,8 @@ class DAP(Method):
     def losses(self, nets: Nets, batch: Batch) -> Losses:
         labelled, unlabelled, valid = batch.labelled, batch.unlabelled, batch.valid
         logits = nets.student(batch.images).logits[0]
-        verdict = nets.discriminator(logits.softmax(1) * valid)
+        shown = shown_voxels(batch)
+        verdict = nets.discriminator(logits.softmax(1) * shown)
         trusted = (
             valid[unlabelled] * (verdict[unlabelled].sigmoid() >= self.trust_threshold) * (batch.clock.progress >= 0.25)
         )
@@ -85,7 +95,7 @@ class DAP(Method):
         )
         caught = F.softplus(-verdict)
         return {
-            "bayes": self.bayes_loss(logits[labelled], batch.targets, batch.extras[labelled], valid[labelled]),
+            "bayes": self.bayes_loss(logits[labelled], batch.targets, batch.extras[labelled], shown[labelled]),
             "dice": foreground_dice(logits, batch),
             "adversarial": self.labelled_adversarial_weight * masked_mean(caught[labelled], valid[labelled])
             + self.unlabelled_adversarial_weight * masked_mean(caught[unlabelled], valid[unlabelled]),
@@ -95,7 +105,8 @@ class DAP(Method):
     def discriminator_losses(self, nets: Nets, batch: Batch) -> Losses:
         with torch.no_grad():
             predicted = nets.student(batch.images).logits[0].softmax(1)
-        labelled = batch.valid[batch.labelled]
+        shown = shown_voxels(batch)
+        labelled = shown[batch.labelled]
         on_true = masked_mean(F.softplus(-nets.discriminator(batch.targets * labelled)), labelled)
-        on_predicted = masked_mean(F.softplus(nets.discriminator(predicted * batch.valid)), batch.valid)
+        on_predicted = masked_mean(F.softplus(nets.discriminator(predicted * shown)), shown)
         return {"discriminator": (on_true + on_predicted) / 2}

@@ -20,7 +20,10 @@ class DistanceMethod(Method):
         """Dice, and the error of the distance maps."""
         assert output.distances is not None
         labelled = batch.labelled
-        error = mse(output.distances[labelled], signed_distances(batch.targets[:, 1:]), batch.valid[labelled])
+        # A distance depends on voxels far away, so it is known only in a patch where all of them are.
+        is_complete = (batch.known == batch.valid)[labelled].flatten(1).all(1).view(-1, 1, 1, 1, 1)
+        weight = batch.valid[labelled] * is_complete
+        error = mse(output.distances[labelled], signed_distances(batch.targets[:, 1:]), weight)
         return {"dice": foreground_dice(output.logits[0], batch), "distance": self.distance_weight * error}
 
 

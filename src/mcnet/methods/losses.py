@@ -1,4 +1,5 @@
-"""Loss terms for any number of classes. Tensors are (patch, class, x, y, z); `weight` has one channel."""
+"""Loss terms for any number of classes. Tensors are (patch, class, x, y, z); `weight` has one channel, or one for
+each class."""
 
 import torch
 from torch import Tensor
@@ -6,11 +7,13 @@ from torch import Tensor
 from mcnet.data.batch import Batch
 
 _ALL_BUT_CLASSES = (0, 2, 3, 4)
+_NEVER = -1e4
+"""A log-probability."""
 
 
 def masked_mean(values: Tensor, weight: Tensor) -> Tensor:
     """The mean over channels and over the voxels that `weight` admits; 0 if there are none."""
-    return (values * weight).sum() / (weight.sum() * values.shape[1]).clamp(min=1e-8)
+    return (values * weight).sum() / (weight.sum() * (values.shape[1] / weight.shape[1])).clamp(min=1e-8)
 
 
 def mse(first: Tensor, second: Tensor, weight: Tensor) -> Tensor:
@@ -19,8 +22,12 @@ def mse(first: Tensor, second: Tensor, weight: Tensor) -> Tensor:
 
 
 def cross_entropy(logits: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
-    """Against one-hot or soft targets."""
-    return masked_mean(-(logits.log_softmax(1) * targets).sum(1, keepdim=True), weight)
+    """Against one-hot or soft targets. With a weight for each class, any class of weight 0 counts as right too."""
+    if weight.shape[1] == 1:
+        return masked_mean(-(logits.log_softmax(1) * targets).sum(1, keepdim=True), weight)
+    is_ruled_out = (targets == 0) & (weight > 0)
+    right = logits.log_softmax(1).masked_fill(is_ruled_out, _NEVER).logsumexp(1, keepdim=True)
+    return masked_mean(-right, weight.amax(1, keepdim=True))
 
 
 def dice_losses(
@@ -41,12 +48,12 @@ def dice_losses(
 def foreground_dice(logits: Tensor, batch: Batch, power: int = 2, smooth: float = 1e-5) -> Tensor:
     """On the labelled patches, which come first in `logits`."""
     labelled = batch.labelled
-    return dice_losses(logits[labelled].softmax(1), batch.targets, batch.valid[labelled], power, smooth)[1:].mean()
+    return dice_losses(logits[labelled].softmax(1), batch.targets, batch.known[labelled], power, smooth)[1:].mean()
 
 
 def labelled_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
     """On the labelled patches, which come first in `logits`."""
-    return cross_entropy(logits[batch.labelled], batch.targets, batch.valid[batch.labelled])
+    return cross_entropy(logits[batch.labelled], batch.targets, batch.known[batch.labelled])
 
 
 def present_dice(probabilities: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
@@ -59,12 +66,9 @@ def present_dice(probabilities: Tensor, targets: Tensor, weight: Tensor) -> Tens
 
 
 def segmentation_loss(logits: Tensor, targets: Tensor, batch: Batch) -> Tensor:
-    """The mean of cross-entropy and the recipe's Dice loss, on the batch's first patches, which `targets` is for.
-
-    A voxel whose target is 0 in every channel is left out.
-    """
+    """The mean of cross-entropy and the recipe's Dice loss, on the batch's first patches, which `targets` is for."""
     first = slice(len(targets))
-    weight = batch.valid[first] * targets.sum(1, keepdim=True)
+    weight = batch.known[first]
     entropy_term = cross_entropy(logits[first], targets, weight)
     if batch.dice == "present":
         return (entropy_term + present_dice(logits[first].softmax(1), targets, weight)) / 2

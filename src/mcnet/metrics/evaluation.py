@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from mcnet.metrics.scores import SCORE_NAMES, Scores
+from mcnet.metrics.statistics import bootstrap_mean, limits_of_agreement
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Evaluation:
     """Of the distances: mm or voxel."""
     tolerance: float = 1.0
     """Of the surface Dice."""
+    volumes: dict[str, dict[str, tuple[float, float]]] = field(default_factory=dict)
+    """Predicted and true, like `cases`; in millilitres, or else voxels. Only where the true one is known."""
 
     @property
     def classes(self) -> dict[str, dict[str, float | None]]:
@@ -48,9 +51,46 @@ class Evaluation:
                 found[name] = dice
         return found
 
+    @property
+    def partly_drawn(self) -> list[str]:
+        """The cases whose true mask leaves a class unknown in places. They are scored on the rest."""
+        return [case for case, known in self.volumes.items() if len(known) < len(self.cases[case])]
+
+    def volumes_of(self, name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """A class's predicted volumes and its true ones."""
+        pairs = [known[name] for known in self.volumes.values() if name in known]
+        return tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
+
+    @property
+    def summary(self) -> dict[str, dict[str, float | None]]:
+        """For each class that occurs: its Dice's `sd`, `min`, `median` and 95% interval of the mean (`low`, `high`),
+        and the mean of predicted less true volume (`volume_bias`) with its 95% limits (`volume_low`, `volume_high`)."""
+        found = {}
+        for name in self.classes:
+            dice = [value for scores in self.cases.values() if (value := scores[name].dice) is not None]
+            if not dice:
+                continue
+            interval, (predicted, true) = bootstrap_mean(dice), self.volumes_of(name)
+            limits = astuple(limits_of_agreement(predicted, true)) if true else (None, None, None)
+            found[name] = {
+                "sd": float(np.std(dice, ddof=1)) if len(dice) > 1 else None,
+                "min": min(dice),
+                "median": float(np.median(dice)),
+                "low": interval.low,
+                "high": interval.high,
+                **dict(zip(("volume_bias", "volume_low", "volume_high"), limits, strict=True)),
+            }
+        return found
+
     def as_json(self) -> dict[str, Any]:
         """What `mcnet evaluate --json` prints."""
-        return {"mean": self.mean, "classes": self.classes, "counts": self.counts, **asdict(self)}
+        return {
+            "mean": self.mean,
+            "classes": self.classes,
+            "summary": self.summary,
+            "counts": self.counts,
+            **asdict(self),
+        }
 
 
 def _means(rows: Iterable[Mapping[str, Any]]) -> dict[str, float | None]:

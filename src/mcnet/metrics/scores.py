@@ -1,12 +1,14 @@
 """Overlap and surface distance between two binary masks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
+
+from mcnet.metrics.components import occupied_box
 
 SCORE_NAMES = ("dice", "jaccard", "hd95", "asd", "assd", "hd95_directed", "surface_dice")
 _NEAR_VOXELS = 6
@@ -43,6 +45,15 @@ def surface(mask: np.ndarray) -> np.ndarray:
     return np.argwhere(inner & ~ndimage.binary_erosion(inner)) + [side.start for side in box]
 
 
+def borders_the_unknown(inside: np.ndarray, known: np.ndarray) -> bool:
+    """Whether a binary mask may go on into voxels that are not `known`."""
+    box = occupied_box(inside)
+    if box is None:
+        return False
+    box = tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in box)
+    return not known[box][ndimage.binary_dilation(inside[box])].all()
+
+
 def _distances(points: np.ndarray, targets: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     """From each of `points` to the nearest of `targets`; both are voxel indices."""
     tree = KDTree(targets * spacing, balanced_tree=False)
@@ -65,9 +76,16 @@ def _distances(points: np.ndarray, targets: np.ndarray, spacing: np.ndarray) -> 
 
 
 def score(
-    predicted: np.ndarray, truth: np.ndarray, spacing: Sequence[float] = (1, 1, 1), tolerance: float = 1.0
+    predicted: np.ndarray,
+    truth: np.ndarray,
+    spacing: Sequence[float] = (1, 1, 1),
+    tolerance: float = 1.0,
+    points: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Scores:
-    """If only one mask is empty, the overlaps are 0 and each distance is the image's diagonal."""
+    """If only one mask is empty, the overlaps are 0 and each distance is the image's diagonal.
+
+    On a sheared or uneven grid, `points` takes voxel indices to their places.
+    """
     predicted, truth = np.asarray(predicted, bool), np.asarray(truth, bool)
     in_predicted, in_truth = int(np.count_nonzero(predicted)), int(np.count_nonzero(truth))
     if not in_predicted and not in_truth:
@@ -77,8 +95,11 @@ def score(
         return Scores("missed" if in_truth else "spurious", 0.0, 0.0, diagonal, diagonal, diagonal, diagonal, 0.0)
     shared = int(np.count_nonzero(predicted & truth))
     ours, theirs = surface(predicted), surface(truth)
-    outward = _distances(ours, theirs, np.asarray(spacing, float))
-    inward = _distances(theirs, ours, np.asarray(spacing, float))
+    if points is None:
+        outward = _distances(ours, theirs, np.asarray(spacing, float))
+        inward = _distances(theirs, ours, np.asarray(spacing, float))
+    else:
+        outward, inward = (KDTree(points(to)).query(points(of))[0] for of, to in ((ours, theirs), (theirs, ours)))
     both = np.concatenate([outward, inward])
     return Scores(
         "scored",

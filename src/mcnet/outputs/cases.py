@@ -7,17 +7,20 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from mcnet.cohort import Case, Findings, ScanCache
+from mcnet.cohort import Case, Cohort, Findings, ScanCache
+from mcnet.cohort.classes import among
 from mcnet.cohort.facts import scan_identity
 from mcnet.cohort.mask_pairs import PREDICTION
 from mcnet.errors import Refusal, note, reading, recording_failure
 from mcnet.imaging import ReadOptions, Volume
 from mcnet.imaging.alignment import onto_grid
-from mcnet.imaging.dicom import dicom_files
-from mcnet.imaging.exports import write_dicom_seg, write_slicer, write_stl
+from mcnet.imaging.dicom_files import dicom_files
+from mcnet.imaging.dicom_seg import write_dicom_seg
+from mcnet.imaging.exports import write_slicer, write_stl
 from mcnet.imaging.reading import read_file
 from mcnet.inference import Model, PredictOptions, Segmentation
 from mcnet.report.results import CaseResult
+from mcnet.report.viewer import viewer_file, write_viewer
 from mcnet.report.views import View
 from mcnet.runtime.progress import tracked
 from mcnet.runtime.ranks import Ranks
@@ -50,15 +53,18 @@ class PredictionFolder:
     cache: ScanCache
     options: PredictOptions = field(default_factory=PredictOptions)
     also: Sequence[Extra] = ()
+    cohort: Cohort | None = None
+    """Of a run. The masks of its partly labelled cases keep all that is drawn."""
 
     def read_scan(self, case: Case) -> Volume:
         """One case's scan."""
         return self.cache.read(case, len(self.model.card.channels), self.reading)
 
-    def saved(self, kind: Literal["masks", "uncertainty"], case: str, scan: Volume) -> Volume:
-        """One of a case's files as it now is, which for a mask may be as the user corrected it."""
-        path = self._volume_file(kind, case)
-        return Volume(onto_grid(path, read_file(path), scan.grid, "same")[0], scan.grid)
+    def saved_mask(self, case: str, scan: Volume) -> Volume:
+        """A case's mask as it now is, which may be as the user corrected it."""
+        path = self._volume_file("masks", case)
+        stored = read_file(path)
+        return Volume(onto_grid(path, stored, scan.grid, "same")[0], scan.grid, by_model=stored.by_model)
 
     def segment(self, cases: Sequence[Case], ranks: Ranks) -> Predicted:
         """Make what is missing. Files that are there stay as they are, a user's corrections included."""
@@ -98,20 +104,24 @@ class PredictionFolder:
         found, result = None, self._stored_result(case, scan)
         is_new = result is None
         if result is None:
-            found = self.model.segment(scan, self.options)
+            found = self._segmented(case, scan)
             result = case_result(case, scan, found)
             # What was made from an earlier version of the scan must not pass for this one's.
-            for path in [self.path / "stl" / case.name, *self._extras(case, result)]:
+            for path in [self.path / "stl" / case.name, *self._extras(case, scan, result)]:
                 remove_own(path)
             details = {"scan": scan_identity(scan), "result": asdict(result)}
             write_stored(_details_file(self.path, case.name), details, None)
             found.mask.save(self._volume_file("masks", case.name))
-        for path, write in self._extras(case, result).items():
+        for path, write in self._extras(case, scan, result).items():
             if is_new or not path.exists():
                 with recording_failure(failures, path.relative_to(self.path).as_posix()):
-                    found = found or self.model.segment(scan, self.options)
+                    found = found or self._segmented(case, scan)
                     write(path, found)
         return result
+
+    def _segmented(self, case: Case, scan: Volume) -> Segmentation:
+        drawn = self.cohort.read_labels(case) if self.cohort and case.mask else None
+        return self.model.segment(scan, self.options, drawn)
 
     def _stored_result(self, case: Case, scan: Volume) -> CaseResult | None:
         mask = self._volume_file("masks", case.name)
@@ -122,9 +132,10 @@ class PredictionFolder:
             raise Refusal(f"{mask}: was not made from this scan as it now is. Move it away to have it made again.")
         return result
 
-    def _extras(self, case: Case, result: CaseResult) -> dict[Path, Writer]:
+    def _extras(self, case: Case, scan: Volume, result: CaseResult) -> dict[Path, Writer]:
         """Every file that is wanted beside the mask."""
         extras: dict[Path, Writer] = {self._volume_file("uncertainty", case.name): _write_uncertainty}
+        extras[viewer_file(self.path, case.name)] = partial(_write_viewer, scan, result)
         if self.options.probabilities:
             extras[self._volume_file("probabilities", case.name)] = _write_probabilities
         if "slicer" in self.also:
@@ -132,10 +143,10 @@ class PredictionFolder:
         if "dicom-seg" in self.also:
             series = case.series or self.reading.series
             extras[self.path / "dicom-seg" / f"{case.name}.dcm"] = partial(_write_dicom_seg, case.images[0], series)
-        for value, name in self.model.card.classes.by_value.items():
+        for name, values in self.model.card.classes.measured_values.items():
             if "stl" in self.also and result.voxels[name]:
-                plain = re.sub(r"\W+", "_", name)[:60]
-                extras[self.path / "stl" / case.name / f"{value}_{plain}.stl"] = partial(_write_stl, value)
+                plain = "+".join(map(str, values))[:60] + "_" + re.sub(r"\W+", "_", name)[:60]
+                extras[self.path / "stl" / case.name / f"{plain}.stl"] = partial(_write_stl, values)
         return extras
 
 
@@ -166,11 +177,16 @@ def case_result(case: Case, scan: Volume, found: Segmentation) -> CaseResult:
         descriptor=view.descriptor(),
         picture=view.picture(),
         removed_voxels=found.removed_voxels,
+        flag_details=found.flag_details,
     )
 
 
 def _write_uncertainty(path: Path, found: Segmentation) -> None:
     found.uncertainty.save(path)
+
+
+def _write_viewer(scan: Volume, result: CaseResult, path: Path, found: Segmentation) -> None:
+    write_viewer(path, result, View.of(scan, [found.mask], found.uncertainty, found.classes.values))
 
 
 def _write_probabilities(path: Path, found: Segmentation) -> None:
@@ -188,7 +204,7 @@ def _write_dicom_seg(source: Path, series: str | None, path: Path, found: Segmen
     write_dicom_seg(path, found.mask, found.classes.by_value, source, series)
 
 
-def _write_stl(value: int, path: Path, found: Segmentation) -> None:
+def _write_stl(values: tuple[int, ...], path: Path, found: Segmentation) -> None:
     if not found.mask.grid.measured:
         raise Refusal("The scan has no geometry, which a mesh needs. Give --spacing, or leave out stl.")
-    write_stl(path, found.mask.voxels == value, found.mask.affine)
+    write_stl(path, among(found.mask.voxels, values), found.mask.grid)

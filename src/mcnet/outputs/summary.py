@@ -1,47 +1,69 @@
-"""What a prediction folder gets once its cases are done: volumes.csv, report.html and the viewer's files."""
+"""What a prediction folder gets once its cases are done: volumes.csv and report.html."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mcnet.cohort import Case
-from mcnet.errors import recording_failure
+from mcnet.cohort import Cohort
+from mcnet.errors import note, reading, recording_failure
 from mcnet.outputs.cases import Predicted, PredictionFolder
-from mcnet.report.descriptions import describe_plan
-from mcnet.report.page import REPORT, Report, write_report, write_viewer
-from mcnet.report.results import CaseResult, RunSummary
-from mcnet.report.views import View
-from mcnet.storage.files import write_csv
+from mcnet.report.descriptions import describe_plan, never_found
+from mcnet.report.page import REPORT, Report, write_report
+from mcnet.report.results import Accuracy, CaseResult, RunSummary
+from mcnet.report.viewer import write_library
+from mcnet.storage.files import read_json, significant, write_csv
+from mcnet.validation import rebuilt
 
-_WITH_VIEWER = 5
-_COLUMNS = ("case", "class", "volume_ml", "voxels", "review_rank", "confidence", "flags", "removed_voxels")
+ACCURACY = "accuracy.json"
+_COLUMNS = ("case", "class", "volume_ml", "voxels", "review_rank", "confidence", "flags", "removed_voxels", "drawn_by",
+            "flag_details")  # fmt: skip
+
+
+def stored_accuracy(run: Path) -> list[Accuracy]:
+    """What was measured of the model in a run's folder."""
+    if not (run / ACCURACY).exists():
+        return []
+    with reading(run / ACCURACY, "a run's accuracy"):
+        return [rebuilt(Accuracy, entry) for entry in read_json(run / ACCURACY)]
 
 
 def write_summary(
-    folder: PredictionFolder, cases: Sequence[Case], predicted: Predicted, run: RunSummary | None = None
+    folder: PredictionFolder, predicted: Predicted, accuracy: Sequence[Accuracy], run: RunSummary | None = None
 ) -> None:
     """Write the table and the report. What cannot be written is added to the failures of `predicted`."""
-    card, results, failures = folder.model.card, predicted.results, predicted.failures
+    card, results, failures, cohort = folder.model.card, predicted.results, predicted.failures, folder.cohort
+    partly_labelled = {case.name for case in cohort.partly_labelled} if cohort else set()
+    rows = list(_model_rows(results, partly_labelled))
+    if cohort:
+        rows += _user_rows(cohort, {result.name for result in results})
+    with recording_failure(failures, "volumes.csv"):
+        write_csv(folder.path / "volumes.csv", _COLUMNS, rows)
     if results:
-        with recording_failure(failures, "volumes.csv"):
-            write_volumes(folder.path / "volumes.csv", results)
-    by_name, viewers = {case.name: case for case in cases}, {}
-    for name in [result.name for result in results[:_WITH_VIEWER]]:
-        with recording_failure(failures, f"viewer/{name}.js"):
-            scan = folder.read_scan(by_name[name])
-            mask, uncertainty = folder.saved("masks", name, scan), folder.saved("uncertainty", name, scan)
-            viewers[name] = write_viewer(folder.path, name, View.of(scan, [mask], uncertainty, card.classes.values))
+        with recording_failure(failures, "viewer"):
+            write_library(folder.path)
+    if missed := never_found(results):
+        note(missed)
     plan = describe_plan(card.plan, card.testing.postprocess)
-    report = Report(card.classes.names, card.training, plan, results, list(failures), viewers, run)
     with recording_failure(failures, REPORT):
+        report = Report(card.classes, card.training, plan, accuracy, results, list(failures), run)
         write_report(folder.path / REPORT, report)
 
 
-def write_volumes(path: Path, results: Sequence[CaseResult]) -> None:
-    """A row for each case and class. `results` are in review order."""
-    rows = []
+def _model_rows(results: Sequence[CaseResult], partly_labelled: set[str]) -> Iterator[tuple]:
     for rank, result in enumerate(results, 1):
+        drawn_by = "user and model" if result.name in partly_labelled else "model"
         for name, voxels in result.voxels.items():
-            volume = round(result.volumes_ml[name], 6) if result.volumes_ml else ""
-            flags, removed = "; ".join(result.flags[name]), result.removed_voxels.get(name, "")
-            rows.append((result.name, name, volume, voxels, rank, round(result.confidence, 4), flags, removed))
-    write_csv(path, _COLUMNS, rows)
+            volume = significant(result.volumes_ml[name]) if result.volumes_ml else ""
+            review = (rank, round(result.confidence, 4), "; ".join(result.flags[name]))
+            details = " | ".join(f"{flag}: {text}" for flag, text in result.flag_details.get(name, {}).items())
+            yield result.name, name, volume, voxels, *review, result.removed_voxels.get(name, ""), drawn_by, details
+
+
+def _user_rows(cohort: Cohort, segmented: set[str]) -> Iterator[tuple]:
+    """A class that is not wholly drawn has no volume."""
+    for case in (case for case in cohort.cases if case.mask and case.name not in segmented):
+        for name, indices in cohort.classes.measured.items():
+            parts = cohort.whole_parts(case, indices)
+            voxels = None if parts is None else sum(part.voxels for part in parts)
+            is_measured = parts is not None and cohort.scans[case.name].grid.measured
+            volume = significant(sum(part.size for part in parts or ())) if is_measured else None
+            yield case.name, name, volume, voxels, None, None, None, None, "user", None

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mcnet.imaging.exports import class_colour
 from mcnet.report.results import Accuracy
 
 if TYPE_CHECKING:
@@ -31,21 +30,26 @@ def _url(figure: "Figure") -> str:
 
 def curves(log: Sequence[Mapping[str, float]]) -> str:
     """One panel for each loss in the log."""
-    names = list(dict.fromkeys(name for line in log for name in line if name not in ("step", "seconds")))
+    names = list(dict.fromkeys(name for line in log for name in line if name not in ("step", "seconds", "ramp")))
     figure = _figure(3.2 * len(names), 2.3)
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
-        axes.plot(*zip(*((line["step"], line[name]) for line in log if name in line), strict=True), lw=1.2, c="#1f6fb2")
+        lines = [line for line in log if name in line]
+        values = np.array([line[name] for line in lines])
         title = name.replace("_", " ").strip().capitalize() + ("" if name[0] == "_" else " loss")
+        # With its ramp, this term climbs even while the predictions come to agree.
+        if name == "consistency" and all(line.get("ramp") for line in lines):
+            values, title = values / [line["ramp"] for line in lines], "Inconsistency, before its ramp"
+        axes.plot([line["step"] for line in lines], values, lw=1.2, c="#1f6fb2")
         axes.set_title(title, fontsize=10, parse_math=False)
         axes.set_xlabel("step", fontsize=9)
         axes.tick_params(labelsize=8)
     return _url(figure)
 
 
-def bland_altman(accuracy: Accuracy) -> str:
-    """One panel for each class, of the first eight."""
-    shown = accuracy.classes[:8]
-    columns = min(len(shown), 4)
+def bland_altman(accuracy: Accuracy, colours: Mapping[str, Sequence[int]]) -> str:
+    """One panel for each class whose true volumes are known."""
+    shown = [one for one in accuracy.classes if one.true]
+    columns = min(len(shown), 5)
     rows = -(-len(shown) // columns)
     figure = _figure(3.3 * columns, 2.6 * rows)
     for number, measured in enumerate(shown):
@@ -55,11 +59,12 @@ def bland_altman(accuracy: Accuracy) -> str:
             (predicted + true) / 2,
             predicted - true,
             22,
-            [np.array(class_colour(number)) / 255],
+            [np.array(colours[measured.name]) / 255],
             edgecolors="#334",
             lw=0.5,
         )
         limits = measured.volume_difference
+        assert limits is not None
         for height, style in ((limits.mean, "-"), (limits.low, "--"), (limits.high, "--")):
             if height is not None:
                 axes.axhline(height, ls=style, c="#667", lw=1)

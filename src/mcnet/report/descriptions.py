@@ -1,13 +1,17 @@
 """A cohort, a plan and a model in words, for the terminal and the report."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from mcnet.cohort import Cohort, Plan
-from mcnet.errors import dimensions, listing
+from mcnet.cohort import Case, Cohort, Plan
+from mcnet.errors import amount, dimensions, listing
+from mcnet.report.results import CaseResult
 
+_NEVER = 0.9
+"""The share of scans in which a class is empty, from which the model counts as not having learned it."""
 _POSTPROCESSING = {
     "planned": "connected components are removed if they are both small and uncertain",
     "largest": "only each class's largest connected component is kept",
@@ -22,21 +26,41 @@ def _span(values: list[Any]) -> str:
 
 def describe_cohort(cohort: Cohort) -> dict[str, str]:
     """Lines of text, by heading."""
-    counts = f"{len(cohort.labelled)} labelled, {len(cohort.unlabelled)} unlabelled, {len(cohort.held_out)} held out"
+    partly = f" ({len(cohort.partly_labelled)} in part)" if cohort.partly_labelled else ""
+    counts = (
+        f"{len(cohort.labelled)} labelled{partly}, {len(cohort.unlabelled)} unlabelled, {len(cohort.held_out)} held out"
+    )
     lines = {"Cases": counts}
     grids = [cohort.scans[case.name].grid for case in cohort.cases]
     if not grids:
         return lines
     lines["Channels"] = listing(cohort.channels)
     lines["Size"] = _span([grid.shape for grid in grids]) + " voxels"
-    lines["Spacing"], unit, digits = "not stored", "voxels", 0
+    lines["Spacing"], unit = "not stored", "voxels"
     if grids[0].measured:
-        lines["Spacing"], unit, digits = _span([grid.spacing for grid in grids]) + " mm", "mL", 2
-    for index, (value, name) in enumerate(cohort.classes.by_value.items(), 1):
-        if sizes := [structure.voxels * scan.grid.voxel_size for scan, structure in cohort.structures(index)]:
-            extent = f"{min(sizes):,.{digits}f} to {max(sizes):,.{digits}f} {unit}"
-            lines[f"Class {value}"] = f"{name}: {extent} in {len(sizes)} mask(s)"
+        lines["Spacing"], unit = _span([grid.spacing for grid in grids]) + " mm", "mL"
+    for name, indices in cohort.classes.measured.items():
+        masks = sum(bool(set(indices) & set(cohort.structures_of(case))) for case in cohort.labelled)
+        sizes, parts = cohort.volumes(indices), []
+        if sizes:
+            parts.append(f"{amount(min(sizes))} to {amount(max(sizes))} {unit} in {len(sizes)} mask(s)")
+        if masks > len(sizes):
+            parts.append(f"drawn in part in {masks - len(sizes)} mask(s)")
+        if parts:
+            values = "+".join(map(str, cohort.classes.measured_values[name]))
+            lines[f"Class {values}"] = f"{name}: {', '.join(parts)}"
     return lines
+
+
+def describe_mask(cohort: Cohort, case: Case) -> str:
+    """How a case's mask was understood."""
+    names, undrawn = cohort.classes.names, cohort.undrawn(case)
+    absent = [index for index in cohort.classes.indices if index not in (*cohort.structures_of(case), *undrawn)]
+    text = cohort.masks[case.name].form
+    for what, indices in (("not drawn", undrawn), ("absent", absent)):
+        if indices:
+            text += f"; {what}: {listing((names[index - 1] for index in indices), 3)}"
+    return text
 
 
 def describe_plan(plan: Plan, postprocess: str) -> dict[str, str]:
@@ -61,6 +85,8 @@ def learned_from(training: Mapping[str, Any]) -> str:
         return "imported weights"
     used, there = training["unlabelled"], training["unlabelled_in_cohort"]
     text = f"{training['labelled']} labelled scan(s)"
+    if partly := training.get("partly_labelled"):
+        text += f" ({partly} in part)"
     if used < there:
         text += f" and {used or 'none'} of the {there} unlabelled ones"
     elif used:
@@ -68,3 +94,14 @@ def learned_from(training: Mapping[str, Any]) -> str:
     if training.get("continued"):
         text += ", starting from an earlier model"
     return text
+
+
+def never_found(results: Sequence[CaseResult]) -> str:
+    """A sentence on the classes that are empty in nearly every scan, if there are any."""
+    empty = Counter(name for result in results for name, voxels in result.voxels.items() if not voxels)
+    missed = [
+        f"{name} ({count} of {len(results)})" for name, count in empty.items() if count >= max(2, _NEVER * len(results))
+    ]
+    if not missed:
+        return ""
+    return f"The model finds nothing of {listing(missed, 20)} in these scans. Train for longer, or outline more."

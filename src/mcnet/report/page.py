@@ -1,83 +1,66 @@
-"""report.html, which needs no network and holds 2D pictures only; and the viewer's voxels, in files beside it."""
+"""report.html, which needs no network and holds 2D pictures only."""
 
-import json
+import datetime
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import quote
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mcnet import __version__
+from mcnet.cohort import Classes
+from mcnet.errors import amount
 from mcnet.imaging.exports import class_colour
 from mcnet.report import charts
-from mcnet.report.descriptions import learned_from
-from mcnet.report.results import LEAST_FOR_FOLDS, CaseResult, RunSummary
-from mcnet.report.views import UNCERTAINTY_COLOUR, View
-from mcnet.storage.files import digest, write_text
+from mcnet.report.descriptions import learned_from, never_found
+from mcnet.report.results import LEAST_FOR_FOLDS, Accuracy, CaseResult, RunSummary
+from mcnet.report.viewer import viewer_link
+from mcnet.report.views import UNCERTAINTY_COLOUR
+from mcnet.storage.files import write_text
 
 REPORT = "report.html"
-
-
-class ViewerFile(NamedTuple):
-    """Where the page finds a case's voxels."""
-
-    url: str
-    key: str
-    """A digest of the content, so that a page never shows the file of another run that lies beside it."""
 
 
 @dataclass(frozen=True)
 class Report:
     """All that the page shows."""
 
-    classes: Sequence[str]
+    classes: Classes
     training: Mapping[str, Any]
     plan: Mapping[str, str]
+    accuracy: Sequence[Accuracy]
     results: Sequence[CaseResult]
     """In review order."""
     failures: Sequence[str]
     """The cases and files that could not be made."""
-    viewers: Mapping[str, ViewerFile]
     run: RunSummary | None
 
 
-def _remarks(result: CaseResult) -> list[str]:
-    """Each flag once, with the classes it is raised for unless that is all of them."""
-    raised: dict[str, list[str]] = {}
-    for name, flags in result.flags.items():
-        for flag in flags:
-            raised.setdefault(flag, []).append(name)
-    return [
-        flag if len(names) == len(result.flags) else f"{', '.join(names)}: {flag}" for flag, names in raised.items()
-    ]
-
-
-def write_viewer(folder: Path, case: str, view: View) -> ViewerFile:
-    """As a script, since a page opened from a file may load nothing else."""
-    content = view.packed()
-    key = digest(content)
-    write_text(folder / "viewer" / f"{case}.js", f'showViewer("{key}", {json.dumps(content)});\n')
-    return ViewerFile(f"viewer/{quote(case)}.js", key)
-
-
 def write_report(path: Path, report: Report) -> None:
-    """Render the page."""
+    """Render the page. It is named after its folder."""
     environment = Environment(
         loader=PackageLoader("mcnet.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
+    name, date = path.resolve().parent.name, datetime.date.today().isoformat()
     # A class name in a script that the chart's font lacks is no reason to alarm anyone.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         page = environment.get_template("report.html").render(
             **vars(report),
+            name=name,
+            date=date,
+            # As CSS escapes, so that no name can end the string.
+            page_heading="".join(f"\\{ord(letter):06x}" for letter in f"{name}, {date}"),
             version=__version__,
-            remarks={result.name: _remarks(result) for result in report.results},
-            colours=[class_colour(number) for number in range(len(report.classes))],
+            colours={name: class_colour(indices[0] - 1) for name, indices in report.classes.measured.items()},
+            class_colours=[class_colour(index - 1) for index in report.classes.indices],
             uncertainty_colour=UNCERTAINTY_COLOUR,
             charts=charts,
+            amount=amount,
+            viewer_link=viewer_link,
             least_for_folds=LEAST_FOR_FOLDS,
             learned_from=learned_from(report.training),
+            never_found=never_found(report.results),
         )
     write_text(path, page)

@@ -31,6 +31,28 @@ class CaseResult:
     """Three planes, as a data URL."""
     removed_voxels: dict[str, int] = field(default_factory=dict)
     """By class name: what post-processing removed."""
+    flag_details: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By class name and flag: what was found, against what the outlined scans have."""
+
+    @property
+    def raised(self) -> dict[str, list[str]]:
+        """Each flag, with the classes that it is raised for."""
+        raised: dict[str, list[str]] = {}
+        for name, flags in self.flags.items():
+            for flag in flags:
+                raised.setdefault(flag, []).append(name)
+        return raised
+
+    def explained(self, flag: str) -> str:
+        """What raised a flag, class by class."""
+        by_text: dict[str, list[str]] = {}
+        for name in self.raised[flag]:
+            by_text.setdefault(self.flag_details.get(name, {}).get(flag, ""), []).append(name)
+        parts = [
+            text if len(names) == len(self.flags) else f"{', '.join(names)}: {text}".removesuffix(": ")
+            for text, names in by_text.items()
+        ]
+        return " \N{MIDDLE DOT} ".join(parts)
 
     @property
     def review_key(self) -> tuple[bool, float, str]:
@@ -44,8 +66,8 @@ class ClassAccuracy:
 
     name: str
     dice: Estimate
-    volume_difference: Estimate
-    """Predicted minus true, with Bland-Altman limits."""
+    volume_difference: Estimate | None
+    """Predicted minus true, with Bland-Altman limits; None if no mask has the whole class."""
     predicted: tuple[float, ...]
     true: tuple[float, ...]
 
@@ -70,7 +92,6 @@ class RunSummary:
     """What the report of `train` shows beyond that of `predict`."""
 
     log: list[dict[str, float]]
-    accuracy: list[Accuracy]
     suggested: list[str]
     warning: str
     """That the model seems to have failed; else empty."""

@@ -1,13 +1,11 @@
 """A scan and its masks, reoriented and cropped for the eye."""
 
 import base64
-import gzip
 import io
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -22,9 +20,11 @@ from mcnet.metrics.components import occupied_box
 from mcnet.storage.files import replacing
 
 UNCERTAINTY_COLOUR = (255, 80, 20)
+_UNKNOWN_COLOUR, _TINT = (110, 60, 190), 0.15
 _LONGEST_SIDE = 384
 """No picture has more pixels, so a larger scan is thinned."""
-_VIEWER_SIDE = 128
+_BRIGHT = 3
+"""White is at most this many times as bright as three quarters of the body, however bright its fat or contrast."""
 _TRIANGLES = 8000
 
 
@@ -38,6 +38,11 @@ class View:
     uncertainty: np.ndarray | None
     spacing: np.ndarray
     oriented: bool
+    indices: list[range]
+    """For each axis, the scan's own index of each slice."""
+    scan_shape: tuple[int, ...]
+    """Along the same axes."""
+    heat_colour: tuple[int, int, int] = UNCERTAINTY_COLOUR
 
     @classmethod
     def of(
@@ -47,21 +52,21 @@ class View:
         uncertainty: Volume | None = None,
         values: Sequence[int] | None = None,
         cropped: bool = True,
+        thinned: bool = True,
     ) -> "View":
         """`values` are the classes' mask values, if not 1, 2, 3 and so on. The first mask is centred."""
         oriented = scan.grid.geometry == "world"
         reorientation = reorientation_towards(scan.grid, np.eye(3)) if oriented else Reorientation()
         spacing = reorientation.grid(scan.grid).spacing
         box = _surroundings(reorientation.apply(masks[0].voxels), spacing) if cropped else (slice(None),) * 3
-        steps = [math.ceil(side / _LONGEST_SIDE) for side in reorientation.apply(masks[0].voxels)[box].shape]
+        shape = reorientation.apply(masks[0].voxels)[box].shape
+        steps = [math.ceil(side / _LONGEST_SIDE) if thinned else 1 for side in shape]
 
         def shown(voxels: np.ndarray) -> np.ndarray:
             return reorientation.apply(voxels)[box][:: steps[0], :: steps[1], :: steps[2]]
 
         image = shown(scan.channels[0]).astype(np.float32)
-        low, high = np.percentile(subsample(image), [0.5, 99.5])
-        if low < -500 and high < 4000:
-            low, high = -200, 400  # CT: a soft-tissue window
+        low, high = _window(subsample(image))
         image -= low
         image *= 255 / max(high - low, 1e-12)
         grey = np.ascontiguousarray(image.clip(0, 255, out=image).astype(np.uint8))
@@ -69,7 +74,10 @@ class View:
         if values is not None and list(values) != list(range(1, len(values) + 1)):
             labels = [np.searchsorted([0, *values], part) for part in labels]
         heat = None if uncertainty is None else (255 * shown(uncertainty.voxels)).astype(np.uint8)
-        return cls(grey, [np.ascontiguousarray(part, np.uint8) for part in labels], heat, spacing * steps, oriented)
+        whole = reorientation.grid(scan.grid).shape
+        indices = [range(whole[axis])[:: reorientation.signs[axis]][box[axis]][:: steps[axis]] for axis in range(3)]
+        labels = [np.ascontiguousarray(part, np.uint8) for part in labels]
+        return cls(grey, labels, heat, spacing * steps, oriented, indices, whole)
 
     @property
     def planes(self) -> dict[int, str]:
@@ -97,7 +105,7 @@ class View:
         pixels = np.repeat(enlarged(self.grey[cut])[..., None], 3, 2)
         if uncertainty and self.uncertainty is not None:
             strength = np.sqrt(enlarged(self.uncertainty[cut])[..., None] / 255)
-            pixels = 0.7 * pixels * (1 - strength) + strength * UNCERTAINTY_COLOUR
+            pixels = 0.7 * pixels * (1 - strength) + strength * self.heat_colour
         if mask is not None:
             for index in filter(None, np.unique(self.masks[mask][cut])):
                 inside = enlarged(self.masks[mask][cut] == index) >= 0.5
@@ -140,20 +148,13 @@ class View:
         )
         return [(index, *mesh(share, affine)) for index, share in shares if share.max() > 0.5]
 
-    def packed(self) -> dict[str, Any]:
-        """What the page's viewer needs."""
-        assert self.uncertainty is not None
-        steps = np.array([math.ceil(side / _VIEWER_SIDE) for side in self.grey.shape])
-        thinned = np.stack([self.grey & 0xFC, self.masks[0], self.uncertainty & 0xF8])[
-            :, :: steps[0], :: steps[1], :: steps[2]
-        ]
-        return {
-            "shape": thinned.shape[1:],
-            "spacing": (self.spacing * steps).tolist(),
-            "planes": [[axis, name, self.busiest(axis) // int(steps[axis])] for axis, name in self.planes.items()],
-            "voxels": base64.b64encode(gzip.compress(thinned.tobytes(), 6, mtime=0)).decode(),
-            "meshes": [[index, points.round(2).tolist(), faces.tolist()] for index, points, faces in self.meshes()],
-        }
+
+def _window(values: np.ndarray) -> tuple[float, float]:
+    low, high = np.percentile(values, [0.5, 99.5]).tolist()
+    if low < -500 and high < 4000:
+        return -200, 400  # CT: a soft-tissue window
+    body = values[values > low + 0.02 * (high - low)]
+    return low, min(high, low + _BRIGHT * (float(np.percentile(body, 75)) - low)) if len(body) else high
 
 
 def _surroundings(mask: np.ndarray, spacing: np.ndarray) -> tuple[slice, ...]:
@@ -175,10 +176,20 @@ def _sheet(rows: Sequence[Sequence[Image.Image]]) -> Image.Image:
     return sheet
 
 
-def write_overlay(path: Path, scan: Volume, masks: Sequence[Volume], titles: Sequence[str] = ("Mask",)) -> None:
-    """The whole scan in three planes, one row for each mask of class indices."""
-    view = View.of(scan, masks, cropped=False)
-    rows = [[view.tile(axis, 360, number) for axis in view.planes] for number in range(len(masks))]
+def write_overlay(
+    path: Path,
+    scan: Volume,
+    masks: Sequence[Volume],
+    titles: Sequence[str] = ("Mask",),
+    unknown: np.ndarray | None = None,
+) -> None:
+    """The whole scan in three planes, one row for each mask of class indices. `unknown` voxels are tinted."""
+    if unknown is None:
+        view = View.of(scan, masks, cropped=False)
+    else:
+        view = View.of(scan, masks, Volume(_TINT * unknown.astype(np.float32), scan.grid), cropped=False, thinned=False)
+        view, titles = replace(view, heat_colour=_UNKNOWN_COLOUR), ["Mask (purple: not drawn)"]
+    rows = [[view.tile(axis, 360, number, True) for axis in view.planes] for number in range(len(masks))]
     for title, row in zip(titles, rows, strict=True):
         for name, tile in zip(view.planes.values(), row, strict=True):
             ImageDraw.Draw(tile).text(

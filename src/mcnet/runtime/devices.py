@@ -21,6 +21,8 @@ def choose_device(name: str | None) -> torch.device:
     count = {"cpu": 1, "mps": int(torch.backends.mps.is_available()), "cuda": torch.cuda.device_count()}[device.type]
     if (device.index or 0) >= count:
         raise Refusal(f"--device {name}: torch finds {count} such device(s) here. Choose another, such as cpu.")
+    if device.type == "mps" and torch.__version__ < "2.13":
+        raise Refusal("--device mps needs torch 2.13 or later, to cut patches from masks. Upgrade torch, or use cpu.")
     if device.type == "cuda" and device.index is None:
         return torch.device("cuda", torch.cuda.current_device())
     return device

@@ -38,7 +38,7 @@ class Ranks:
             torch.cuda.set_device(chosen)
         if not distributed.is_initialized():
             # Ranks that share out cases or whole runs may wait long for one another.
-            backend = "cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo"
+            backend = "cpu:gloo,cuda:nccl" if chosen.type == "cuda" and distributed.is_nccl_available() else "gloo"
             distributed.init_process_group(backend, timeout=timedelta(days=2))
             atexit.register(distributed.destroy_process_group)
         return cls(chosen, distributed.get_rank(), distributed.get_world_size())

@@ -89,6 +89,20 @@ def write_csv(target: Path, header: Sequence[str], rows: Iterable[Sequence[objec
     write_bytes(target, text.getvalue().encode("utf-8-sig"))
 
 
+def require_own_table(target: Path, header: Sequence[str]) -> None:
+    """Refuse to replace a file, unless it is a table with just these columns."""
+    if not target.exists():
+        return
+    with reading(target, "a table"), target.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        if next(csv.reader([file.readline(2**16)]), []) != list(header):
+            raise Refusal(f"{target}: holds something else, which will not be overwritten. Choose another name.")
+
+
+def significant(value: float) -> float:
+    """To seven digits, for a table."""
+    return float(f"{value:.7g}")
+
+
 def read_text(path: Path) -> str:
     """UTF-8, with or without a byte-order mark."""
     with reading(path, "UTF-8 text"):
@@ -105,7 +119,13 @@ def visible(folder: Path) -> list[Path]:
     """A folder's entries by name, without what operating systems and archivers leave behind."""
     if not folder.is_dir():
         return []
-    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX")
+    # By name, since Windows sorts paths without regard to case, and the order decides --labelled N.
+    return sorted((path for path in folder.iterdir() if is_visible(path.name)), key=lambda path: path.name)
+
+
+def is_visible(name: str) -> bool:
+    """Whether a file's name is that of something the user put there."""
+    return not name.startswith(".") and name != "__MACOSX"
 
 
 def as_json(value: Any) -> Any:

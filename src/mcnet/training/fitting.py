@@ -31,9 +31,10 @@ def make_trainer(
     budget = config.budget
     if not takes_unlabelled(method, budget.labelled_patches, budget.unlabelled_patches):
         cohort = replace(cohort, cases=cohort.labelled)
-    elif not budget.use_unlabelled:
-        # The method runs unchanged, with the labelled scans in the unlabelled ones' place.
-        cohort = replace(cohort, cases=cohort.labelled + [replace(case, mask=None) for case in cohort.labelled])
+    else:
+        # A control runs unchanged, with the labelled scans in the unlabelled ones' place.
+        pool = cohort.unlabelled + cohort.partly_labelled if budget.use_unlabelled else cohort.labelled
+        cohort = replace(cohort, cases=cohort.labelled + [replace(case, mask=None) for case in pool])
     store = Store(cohort, config.plan, ranks.device, GIB * config.hardware.memory_gb, cache)
     with ranks.together():
         for scan in tracked(range(len(store.cases)), "Preparing scans", ranks.first):
@@ -54,7 +55,7 @@ def expected_seconds(cohort: Cohort, method: Method, config: RunConfig, ranks: R
         hardware=replace(config.hardware, compile=False, memory_gb=1e6),
         augmentation=replace(config.augmentation, foreground_share=0.0),
     )
-    few = replace(cohort, cases=cohort.labelled[:1] + cohort.unlabelled[:1])
+    few = replace(cohort, cases=(cohort.partly_labelled or cohort.labelled)[:1] + cohort.unlabelled[:1])
     warm_ups = 1 if ranks.device.type == "cpu" else 4
     times: list[float] = []
     with own_random_state(ranks.device):
@@ -114,7 +115,8 @@ def _card(cohort: Cohort, trainer: Trainer, device: str, continued: bool) -> Car
     used = set().union(*trainer.ranks.gather(trainer.loader.unlabelled_used))
     training = {
         "labelled": len(cohort.labelled),
-        "unlabelled": len(used) if config.budget.use_unlabelled else 0,
+        "partly_labelled": len(cohort.partly_labelled),
+        "unlabelled": len(used - trainer.loader.store.partial.keys()) if config.budget.use_unlabelled else 0,
         "unlabelled_in_cohort": len(cohort.unlabelled),
         "continued": continued,
         "ranks": trainer.ranks.size,

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from mcnet.errors import Refusal, note
-from mcnet.storage.files import write_text
+from mcnet.storage.files import significant, write_text
 from mcnet.training.checkpoint import Checkpoints
 from mcnet.training.trainer import Trainer
 
@@ -52,10 +52,11 @@ class _Log:
         self._recent: list[dict[str, float]] = []
 
     def add(self, trainer: Trainer, losses: dict[str, float], last: bool) -> None:
+        losses = losses | {"ramp": trainer.ramp}
         self._recent.append(losses)
         if last or trainer.progress * _LOG_LINES >= len(self.lines):
             values = {name: [row[name] for row in self._recent if name in row] for name in losses}
-            means = {name: round(sum(found) / len(found), 6) for name, found in values.items()}
+            means = {name: significant(sum(found) / len(found)) for name, found in values.items()}
             self.lines.append({"step": trainer.position.step, "seconds": round(trainer.position.seconds, 2), **means})
             self._recent = []
 

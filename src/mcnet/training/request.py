@@ -72,7 +72,12 @@ class Request:
 
     def suited_to(self, cohort: Cohort) -> "Request":
         """Supervised, if the method needs unlabelled scans and the cohort has none."""
-        if cohort.unlabelled or not self.uses_unlabelled or not self.settings["use_unlabelled"]:
+        if (
+            cohort.unlabelled
+            or cohort.partly_labelled
+            or not self.uses_unlabelled
+            or not self.settings["use_unlabelled"]
+        ):
             return self
         return replace(self, method=find_method("supervised"))
 

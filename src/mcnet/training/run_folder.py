@@ -99,13 +99,14 @@ def begin(
 
 
 def _fingerprints(cohort: Cohort, request: Request, earlier: Model | None) -> dict[str, Any]:
+    classes = {name: value for name, value in asdict(cohort.classes).items() if value}
     found = {
-        "the classes or channels": json.dumps([asdict(cohort.classes), cohort.channels]),
+        "the classes or channels": json.dumps([classes, cohort.channels]),
         "the model given by --from": earlier and earlier.checksum,
         "the order of the cases": json.dumps([case.name for case in cohort.training]),
         "the method's code": code_digest(request.method),
     }
     for case in cohort.training:
-        mask = cohort.masks[case.name].identity if case.mask else ""
+        mask = cohort.mask_identity(case) if case.mask else ""
         found[f"case {case.name}"] = cohort.scans[case.name].identity + mask
     return found

@@ -48,6 +48,9 @@ class Trainer:
         config: All the rest.
         store: The prepared scans.
         ranks: The processes that train together.
+
+    Attributes:
+        ramp: Of the latest step.
     """
 
     def __init__(self, method: Method, config: RunConfig, store: Store, ranks: Ranks) -> None:
@@ -67,6 +70,7 @@ class Trainer:
         self.phases = method.phases(config.budget.labelled_patches, config.budget.unlabelled_patches)
         self._check_names()
         self.position = Position()
+        self.ramp = 0.0
         self._stepper: Stepper | None = None
         self._pending: list[tuple[Losses, Tensor]] = []
         self._statistics = [buffer for name, buffer in self.nets.named_buffers() if ".running_" in name]
@@ -116,7 +120,8 @@ class Trainer:
         if self.method.extras_every and position.step % self.method.extras_every == 0:
             self.loader.extras.forget()
         counts = self._stepper.phase.patches
-        batch = self.loader.batch(position.step, counts, clock_values(schedule, progress, next_progress))
+        clock = clock_values(schedule, progress, next_progress)
+        batch, self.ramp = self.loader.batch(position.step, counts, clock), clock[1]
         self._pending.append(self._stepper.step(batch, progress))
         with torch.no_grad():
             self.ranks.average(self._statistics)

@@ -13,8 +13,8 @@ from mcnet.config.resolving import mirroring_notes, resolve, settle
 from mcnet.config.settings import Count, ReadingSettings, Settings, TrainKeywords
 from mcnet.config.sizing import Machine
 from mcnet.errors import note
-from mcnet.imaging import ReadOptions, Volume, read_mask
-from mcnet.report.descriptions import describe_cohort, describe_plan
+from mcnet.imaging import ReadOptions, Volume
+from mcnet.report.descriptions import describe_cohort, describe_mask, describe_plan
 from mcnet.report.views import write_overlay
 from mcnet.runtime.progress import tracked
 from mcnet.storage.files import AnyPath
@@ -43,8 +43,9 @@ class Checked:
         cases = []
         for case in self.cohort.cases:
             grid = self.cohort.scans[case.name].grid
-            spacing = grid.spacing.round(4).tolist() if grid.measured else None
-            cases.append({"case": case.name, "role": case.role, "shape": grid.shape, "spacing": spacing})
+            spacing = [float(f"{size:.5g}") for size in grid.spacing] if grid.measured else None
+            mask = describe_mask(self.cohort, case) if case.mask else None
+            cases.append({"case": case.name, "role": case.role, "shape": grid.shape, "spacing": spacing, "mask": mask})
         return {
             "cases": cases,
             "classes": asdict(self.cohort.classes),
@@ -99,14 +100,15 @@ def check(
 
 
 def _draw(path: Path, case: Case, cohort: Cohort) -> None:
-    assert case.mask is not None
     scan = cohort.read_scan(case)
-    mask = read_mask(case.mask, scan.grid, cohort.options)
+    outline = case.read_outline(scan.grid, cohort.options)
+    mask = outline.mask
     # A value that is no class is drawn too, in a colour of its own.
     table = np.zeros(int(mask.values.max()) + 1, np.uint8)
     for value in cohort.masks[case.name].structures:
         table[value] = cohort.classes.index(value, mask.names.get(value)) or len(cohort.classes.values) + 1
-    write_overlay(path, scan, [Volume(table[mask.values], scan.grid)])
+    unknown = None if outline.known is None else ~outline.known
+    write_overlay(path, scan, [Volume(table[mask.values], scan.grid)], unknown=unknown)
 
 
 def valid_cohort(
@@ -117,6 +119,7 @@ def valid_cohort(
     cache: ScanCache | None = None,
     shown: bool = True,
     subset: int = 0,
+    thinning: tuple[int, Sequence[int]] | None = None,
 ) -> Cohort:
     """The check that comes before any training: notes are shown, and problems refused all at once.
 
@@ -124,7 +127,7 @@ def valid_cohort(
     """
     findings = Findings()
     track = partial(tracked, title="Checking scans", shown=shown)
-    cohort = survey(data, reading, findings, labelled, unlabelled, track, cache, subset)
+    cohort = survey(data, reading, findings, labelled, unlabelled, track, cache, subset, thinning)
     if shown:
         for text in findings.notes:
             note(text)

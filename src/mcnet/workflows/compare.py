@@ -43,6 +43,8 @@ def compare(
     seeds: Sequence[Seed] = (0,),
     subsets: Sequence[Seed] = (),
     control: bool | None = None,
+    slices: Count | None = None,
+    slice_axes: Sequence[Literal[0, 1, 2]] = (2,),
     study: Literal[1, 2, 3, 4] | None = None,
     recipe: str | None = None,
     cases: CaseList | None = None,
@@ -62,6 +64,8 @@ def compare(
         subsets: Each gives one run too: with N labels, subset k has the masks kN to (k + 1)N - 1. Default: 0.
         control: Whether each method that learns from unlabelled scans also runs without them, as a further row.
             Default: where `subsets` are given.
+        slices: Thin each training mask to this many slices, spread over its target.
+        slice_axes: The array axes that those slices lie across, taken in turn from slice to slice and mask to mask.
         study: A table of the paper: 1 comparison, 2 ablation, 3 each decoder, 4 Pancreas-CT.
         recipe: Default: the study's, else auto.
         cases: Score these cases, whose masks must be hidden, and not the test split.
@@ -83,15 +87,17 @@ def compare(
     rows = _study_rows(paper, methods, labelled, available) if paper else []
     grid = _grid(rows, methods or ["supervised", default_method(recipe)], labelled or [available])
     cache, machine = ScanCache(), ranks.machine()
+    thinning = (slices, slice_axes or (2,)) if slices else None
     counts = sorted({count for _, count in grid}, reverse=True)
     cohorts = {
-        (count, number): valid_cohort(source, reading, count, cache=cache, shown=ranks.first, subset=number)
+        (count, number): valid_cohort(source, reading, count, (), cache, ranks.first, number, thinning)
         for count in counts
         for number in sorted(set(subsets or [0]))
     }
     richest = next(iter(cohorts.values()))
     scored, data_name = _scored_cases(source, found, list(cohorts.values()), cases), source.resolve().name
-    protocol = protocol_of(richest, scored, recipe, subset(Settings, keywords), machine)
+    thinned = {"slices": slices, "slice_axes": list(slice_axes)} if slices else {}
+    protocol = protocol_of(richest, scored, recipe, subset(Settings, keywords) | thinned, machine)
     jobs: dict[str, Job] = {}
     for seed, number, (method, count) in product(seeds or [0], subsets or [0], grid):
         cohort = cohorts[count, number]

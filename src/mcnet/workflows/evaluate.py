@@ -1,26 +1,34 @@
 """mcnet evaluate: score any tool's masks against true ones."""
 
+from dataclasses import astuple
+from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
 from mcnet.cohort import Findings
-from mcnet.cohort.cases import plain_name
 from mcnet.cohort.mask_pairs import find_mask_pairs
+from mcnet.cohort.matching import ClassesSoFar
 from mcnet.cohort.naming import check_structure_names
+from mcnet.cohort.outlines import understood
 from mcnet.config.settings import NonNegative, ReadingSettings
 from mcnet.errors import Refusal, listing, note
-from mcnet.imaging import Mask, ReadOptions
-from mcnet.metrics import Evaluation, Scores, score
+from mcnet.imaging import ReadOptions
+from mcnet.metrics import Evaluation, Scores
+from mcnet.metrics.scores import SCORE_NAMES
 from mcnet.runtime.progress import tracked
+from mcnet.storage.files import AnyPath, require_own_table, significant, write_csv
 from mcnet.validation import checked
 from mcnet.workflows import CaseList
+
+_COLUMNS = ("case", "class", "status", *SCORE_NAMES, "predicted_volume", "true_volume", "distance_unit", "volume_unit")
 
 
 @checked()
 def evaluate(
     predictions: Any,
     truth: Any,
+    output: AnyPath | None = None,
     *,
     cases: CaseList | None = None,
     tolerance: NonNegative = 1.0,
@@ -34,32 +42,35 @@ def evaluate(
         predictions: The folder that `predict` wrote, a folder of any tool's masks, one mask, or a dict of masks by
             case name.
         truth: A data set (its test split, if it has one), a folder of true masks, one mask, or a dict of them.
+        output: A CSV file to write, with a row for each case and class. Only an earlier one of `evaluate` is replaced.
         cases: The names of the cases to score, or a file with one on each line.
         tolerance: Of the surface Dice, in the unit of the distances.
         **reading: The reading settings.
     """
-    options = ReadOptions(**reading)
+    if output is not None:
+        require_own_table(Path(output), _COLUMNS)
     found = find_mask_pairs(predictions, truth, cases)
-    known = found.declared or found.models_classes
-    names = known.by_value if known else {}
-    scored: dict[str, dict[int, Scores]] = {}
+    options, declared = found.declared.completing(ReadOptions(**reading)), found.declared.classes
+    met = ClassesSoFar(declared or found.models_classes)
+    scores, volumes = {}, {}
     true_values: set[int] = set()
     predicted_values: set[int] = set()
     units: set[str] = set()
     structures: set[str] = set()
     for pair in tracked(found.pairs, "Scoring"):
         true_mask, predicted_mask, grid = found.read(pair, options)
-        if not known and true_mask.has_no_values and len(true_mask.names) > 1 and not predicted_mask.names:
+        has_values = declared or found.models_classes or predicted_mask.names
+        if not has_values and true_mask.has_no_values and len(true_mask.names) > 1:
             raise Refusal(f"{pair.true}: its structures have no values to match by. Give them some in dataset.json.")
-        true = _by_value(pair.true, true_mask, names)
-        predicted = _by_value(pair.predicted, predicted_mask, names)
-        in_true, in_predicted = _values_in(true), _values_in(predicted)
-        scored[pair.name] = {
-            value: score(predicted == value, true == value, grid.spacing.tolist(), tolerance)
-            for value in in_true | in_predicted
-        }
-        true_values |= in_true
-        predicted_values |= in_predicted
+        outline = understood(pair.true, true_mask, grid, options)
+        true_values |= _values_in(met.values_of(pair.true, outline.mask))
+        predicted = met.values_of(pair.predicted, predicted_mask)
+        predicted_values |= _values_in(predicted)
+        labels, classes = met.labels_of(pair.true, outline, options), met.classes
+        by_name = labels.compared(predicted, classes, grid, tolerance)
+        # By values, since a later mask may give a class its name.
+        scores[pair.name] = {classes.measured_values[name]: one for name, one in by_name[0].items()}
+        volumes[pair.name] = {values: by_name[1].get(name) for name, values in classes.measured_values.items()}
         units.add("mm" if grid.measured else "voxel")
         structures.update(true_mask.stated_names, predicted_mask.stated_names)
 
@@ -68,37 +79,34 @@ def evaluate(
     findings.refuse_problems()
     if len(units) > 1:
         raise Refusal("Some true masks have geometry and some have none, so their units differ. Give --spacing.")
-    are_declared = found.declared and predicted_values <= set(found.declared.values)
+    are_declared = declared and predicted_values <= set(declared.values)
     if true_values and predicted_values and not true_values & predicted_values and not are_declared:
         raise Refusal(
             f"The predicted masks use the value(s) {listing(sorted(predicted_values))}, and the true ones "
             f"{listing(sorted(true_values))}. Relate them with --label-map, such as "
             f"{max(true_values)}={min(predicted_values)}."
         )
-    values = sorted({*names, *true_values, *predicted_values} or {1})
-    table = {}
-    for case, scores in scored.items():
-        table[case] = {names.get(value, f"label {value}"): scores.get(value, Scores("absent")) for value in values}
-    return Evaluation(table, units.pop(), tolerance)
+    measured = met.classes.measured_values or {"label 1": (1,)}
+    evaluation = Evaluation({}, units.pop(), tolerance)
+    for case in scores:
+        evaluation.cases[case] = {name: scores[case].get(key, Scores("absent")) for name, key in measured.items()}
+        sizes = {name: volumes[case].get(key, (0.0, 0.0)) for name, key in measured.items()}
+        evaluation.volumes[case] = {name: pair for name, pair in sizes.items() if pair}
+    if evaluation.partly_drawn:
+        note(f"{listing(evaluation.partly_drawn, 3)}: the true mask is drawn only in part, and scored only there.")
+    if output is not None:
+        _write_scores(Path(output), evaluation)
+    return evaluation
 
 
 def _values_in(mask: np.ndarray) -> set[int]:
     return set(np.unique(mask[mask > 0]).tolist())
 
 
-def _by_value(source: object, mask: Mask, names: dict[int, str]) -> np.ndarray:
-    """Named structures take the value that their name has so far; `names` learns the new ones."""
-    if not mask.names:
-        return mask.values
-    table = np.zeros(max(mask.names) + 1, np.uint16)
-    for value, name in mask.names.items():
-        by_name = {plain_name(text): known for known, text in names.items()}
-        if plain_name(name) in by_name:
-            table[value] = by_name[plain_name(name)]
-            continue
-        table[value] = value
-        if names.get(value, f"label {value}") != f"label {value}":
-            table[value] = max(names) + 1
-            note(f"{source}: {name!r} is none of {listing(names.values())}, and is scored as a class of its own.")
-        names[int(table[value])] = name
-    return table[mask.values]
+def _write_scores(path: Path, evaluation: Evaluation) -> None:
+    rows, units = [], (evaluation.unit, "mL" if evaluation.unit == "mm" else "voxels")
+    for case, by_class in evaluation.cases.items():
+        for name, scores in by_class.items():
+            numbers = (*astuple(scores)[1:], *evaluation.volumes[case].get(name, (None, None)))
+            rows.append((case, name, scores.status, *(number and significant(number) for number in numbers), *units))
+    write_csv(path, _COLUMNS, rows)

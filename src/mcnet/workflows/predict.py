@@ -12,7 +12,7 @@ from mcnet.imaging import ReadOptions
 from mcnet.imaging.reading import stem
 from mcnet.inference import Model, PredictOptions, load
 from mcnet.outputs.cases import Extra, Predicted, PredictionFolder
-from mcnet.outputs.summary import write_summary
+from mcnet.outputs.summary import stored_accuracy, write_summary
 from mcnet.runtime.ranks import Ranks
 from mcnet.storage.files import AnyPath, visible
 from mcnet.storage.folders import claimed, require_usable
@@ -51,6 +51,7 @@ def predict(
         model = load(model, str(ranks.device))
     found = _find_scans(Path(scans), cases, len(model.card.channels))
     ranks.on_first(lambda: _require_free(folder, found, resume))
+    accuracy = stored_accuracy(model.folder) if model.folder else []
     reading = ReadOptions(**subset(ReadingSettings, settings))
     options = PredictOptions(**subset(PredictionSettings, settings))
     outputs = PredictionFolder(folder, model, reading, ScanCache(), options, also)
@@ -61,7 +62,7 @@ def predict(
             causes = {cause: name for name, cause in reversed(predicted.failures.items())}
             Findings([f"{name}: {cause}" for cause, name in reversed(causes.items())]).refuse_problems()
         if ranks.first:
-            write_summary(outputs, found, predicted)
+            write_summary(outputs, predicted, accuracy)
     return predicted
 
 

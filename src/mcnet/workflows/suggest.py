@@ -47,6 +47,7 @@ def suggest(
     findings, reading = Findings(), ReadOptions(**settings)
     cases, declared = find_cases(Path(data), findings)
     findings.refuse_problems()
+    reading = declared.completing(reading)
     cases = [case for case in with_kept_masks(cases, labelled) if not case.held_out]
     if not cases:
         raise Refusal(f"{data}: has only held-out scans. Give the cohort that you will train on.")
@@ -66,13 +67,14 @@ def _read(cases: list[Case], channels: int, reading: ReadOptions, findings: Find
     for case in tracked(cases, "Reading scans"):
         try:
             scan = case.read(channels, reading)
-            mask = Volume(read_mask(case.mask, scan.grid, reading).values, scan.grid) if case.mask else None
+            mask = read_mask(case.mask, scan.grid, reading) if case.mask else None
         except Refusal as refusal:
             findings.problems.append(str(refusal))
             continue
         findings.note(scan.notes, case.name)
-        is_placeholder = mask is not None and reading.empty_masks == "unlabelled" and not mask.voxels.any()
-        yield case, scan, None if is_placeholder else mask
+        is_placeholder = mask is not None and reading.empty_masks == "unlabelled" and not mask.values.any()
+        is_drawn = mask is not None and not is_placeholder and (reading.trust_masks or not mask.is_unedited)
+        yield case, scan, Volume(mask.values, scan.grid) if mask and is_drawn else None
     findings.refuse_problems()
 
 
