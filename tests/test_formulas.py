@@ -27,7 +27,17 @@ Z1, Z2, Z3 = (noise(4, 2, scale=1.5) for _ in range(3))
 P1, P2, P3 = (logits.softmax(1) for logits in (Z1, Z2, Z3))
 D, ATLAS = noise(4, 1, scale=0.002), noise(4, 1).sigmoid()
 CLOCK = Clock(*torch.tensor([0.5, RAMP, NEXT, SMOOTH]))
-BATCH = Batch(X, F.one_hot(Y).movedim(-1, 1).float(), torch.ones_like(X), ATLAS, CLOCK, X[:0], X[:0], "published")
+BATCH = Batch(
+    X,
+    F.one_hot(Y).movedim(-1, 1).float(),
+    torch.ones_like(X),
+    ATLAS,
+    CLOCK,
+    X[:0],
+    X[:0],
+    "published",
+    torch.ones_like(X),
+)
 
 
 class Answers:
@@ -309,7 +319,9 @@ def test_many_classes_average_the_foreground_dice_and_padding_counts_for_nothing
     logits, labels = noise(2, 4), torch.randint(4, (2, *SHAPE), generator=GENERATOR)
     valid = torch.ones(2, 1, *SHAPE)
     valid[:, :, 4:] = 0
-    batch = Batch(X[:2], F.one_hot(labels).movedim(-1, 1).float(), valid, X[:2, :0], CLOCK, X[:0], X[:0], "published")
+    batch = Batch(
+        X[:2], F.one_hot(labels).movedim(-1, 1).float(), valid, X[:2, :0], CLOCK, X[:0], X[:0], "published", valid
+    )
     inner, kept = logits[:, :, :4], labels[:, :4]
     dice = sum(squared_dice(inner.softmax(1)[:, k], kept == k) for k in (1, 2, 3)) / 3
     assert float(supervised_loss(logits, batch)) == pytest.approx(float(F.cross_entropy(inner, kept) + dice) / 2)

@@ -15,7 +15,7 @@ from mcnet.imaging import ReadOptions
 from mcnet.methods import METHODS, Method, Nets, Phase, Update, frozen_copy
 from mcnet.methods.choosing import find_method
 from mcnet.methods.losses import supervised_loss
-from mcnet.runtime.devices import describe
+from mcnet.runtime.devices import choose_device, describe
 from mcnet.runtime.ranks import Ranks
 from mcnet.storage.files import read_json
 from mcnet.training.fitting import make_trainer
@@ -186,3 +186,22 @@ def test_a_phase_that_names_no_network_is_refused(cohort):
 
     with pytest.raises(mcnet.Refusal, match="Did you mean 'student'"):
         trainer_for(cohort, Misspelt())
+
+
+def test_bcp_never_shows_batch_norm_one_patch_alone(cohort):
+    trainer, sizes = trainer_for(cohort, "bcp"), []
+    for network in (trainer.nets.student, trainer.nets.teacher):
+        network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    phase, batch = last_phase(trainer)
+    phase.updates[0].losses(trainer.nets, batch)
+    assert sizes == [2, 2]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("name", METHODS)
+def test_replay_gives_the_eager_losses(name, cohort, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    from gpu import replayed_and_eager
+
+    replayed, eager = replayed_and_eager(cohort, name, choose_device("cuda"))
+    assert replayed == pytest.approx(eager, rel=0.02)

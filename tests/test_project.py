@@ -24,7 +24,8 @@ from mcnet.methods import METHODS
 LAYERS = ["cli", "workflows", "outputs", "experiments", "report", "training", "methods", "data", "inference",
           "networks", "runtime", "config", "cohort", "metrics", "imaging", "storage", "validation",
           "errors"]  # fmt: skip
-COMMANDS = ["demo", "suggest", "check", "train", "predict", "evaluate", "compare", "prepare", "import", "export"]
+COMMANDS = ["demo", "suggest", "check", "train", "predict", "measure", "evaluate", "compare", "prepare", "import",
+            "export"]  # fmt: skip
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -66,13 +67,14 @@ assert not {{'torch', 'numpy', 'pydantic'}} & set(sys.modules)
     assert shown.count("usage: mcnet") == len(calls)
 
 
-def test_check_suggest_and_evaluate_need_no_torch(phantoms, tmp_path):
+def test_check_suggest_measure_and_evaluate_need_no_torch(phantoms, tmp_path):
     code = """
 import sys
 from mcnet.cli import main
 assert main(['check', sys.argv[1], '-o', sys.argv[2], '--minutes', '5', '--device', 'cuda']) == 0
 assert main(['suggest', sys.argv[1], '-n', '1']) == 0
 assert main(['evaluate', '-i', sys.argv[1] + '/labelsTs', '--truth', sys.argv[1]]) == 0
+assert main(['measure', '-i', sys.argv[1], '--masks', sys.argv[1] + '/labelsTr', '-o', sys.argv[2] + '/t.csv']) == 0
 assert 'torch' not in sys.modules
 """
     outcome = subprocess.run([sys.executable, "-c", code, phantoms, tmp_path], capture_output=True, text=True)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import nibabel as nib
 import numpy as np
+import pydicom
 import pytest
 import SimpleITK as sitk
 from forms import LPS
@@ -45,6 +46,15 @@ def test_scan_equals_simpleitk(real_formats, name):
     )
 
 
+def test_each_slice_of_a_tilted_uneven_head_ct_lies_where_its_header_says(real_formats):
+    folder = real_formats / "dicom_ct_gantry_tilt_uneven"
+    scan, slices = read_volume(folder), [pydicom.dcmread(path) for path in sorted(folder.iterdir())]
+    corners = scan.grid.points(np.outer(range(8), [0, 0, 1])) @ LPS[:3, :3]
+    assert corners == pytest.approx(np.array([one.ImagePositionPatient for one in slices], float), abs=1e-3)
+    assert np.array_equal(scan.voxels[:, :, 5].T, pydicom.pixels.apply_modality_lut(slices[5].pixel_array, slices[5]))
+    assert "18.5 degrees" in scan.notes[1]
+
+
 def test_compressed_twins_are_equal(real_formats):
     frames = [read_volume(path) for path in (real_formats / "dicom_enhanced/pydicom").glob("emri*")]
     assert len(frames) == 5
@@ -56,7 +66,6 @@ def test_compressed_twins_are_equal(real_formats):
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("dicom_ct_gantry_tilt_uneven", "uneven gaps.*18.5 degrees of gantry tilt"),
         ("nifti_nibabel/example4d.nii.gz", "128x96x24x2"),
         ("nifti_nibabel/example_nifti2.nii.gz", "32x20x12x2"),
         ("nifti_nibabel/functional.nii", "17x21x3x20"),

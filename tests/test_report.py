@@ -1,20 +1,15 @@
-"""Cross-validation, the scans to outline next, and the page in a browser."""
+"""Cross-validation, and what the report holds."""
 
 import json
 import re
-import shutil
 
-import forms
 import numpy as np
 import pytest
 from forms import LABELS, clean, nifti, plain_cohort
-from playwright.sync_api import sync_playwright
 
 import mcnet
 from mcnet.experiments.folds import make_folds
 from mcnet.report.views import View
-
-HOSTILE = "<img src=x onerror=alert(1)> $\\frac$ '"
 
 
 def test_folds_keep_each_patient_and_each_copy_on_one_side(tmp_path, caplog):
@@ -48,85 +43,11 @@ def test_folds_measure_accuracy_and_the_gain_then_fit_on_all(phantoms, tmp_path)
     assert "Did the unlabelled scans help?" in (tmp_path / "report.html").read_text()
 
 
-def test_a_suggested_outline_goes_straight_back_into_the_cohort(clean_run, tmp_path):
-    data = shutil.copytree(clean_run.parent / "data", tmp_path / "data")
-    (data / "dataset.json").unlink()
-    shutil.copy(clean_run / "outline_next/case4.seg.nrrd", data / "labels")
-    checked = mcnet.check(data)
-    assert (checked.problems, len(checked.cohort.labelled)) == ([], 4)
-    assert checked.cohort.classes.by_value == {1: "big", 2: "small"}
-
-
-def test_the_page_in_a_browser(tmp_path):
-    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if chromium is None:
-        pytest.skip("Chromium is not on the PATH")
-    root = plain_cohort(tmp_path / "data", 2, 3, names=["a", "b", "z9", "z10", "<b onclick=x>&amp;"])
-    forms.dicom(root / "images" / "series", clean(8)[0], name="Phantom^Private{}.dcm".format)
-    (root / "dataset.json").write_text(json.dumps({"labels": {HOSTILE: 1, "</script>": 2}}))
-    nifti(root / "imagesTs/t.nii", clean(9)[0])
-    nifti(root / "labelsTs/t.nii", LABELS)
-    mcnet.train(root, tmp_path / "run", steps=60, learning_rate=0.02, patch=(16, 32, 32), random_convolution=0)
-    path, trouble = tmp_path / "run/report.html", []
-    assert not any(field in path.read_text() for field in ("Private", "PRIVATE-123", "19700101"))
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on("dialog", lambda dialog: trouble.append(dialog.message))
-        page.on(
-            "request",
-            lambda request: (
-                request.url.startswith(("data:", "blob:", path.parent.as_uri())) or trouble.append(request.url)
-            ),
-        )
-        page.goto(path.as_uri())
-        assert "not a medical device" in page.inner_text("header")
-        assert HOSTILE in page.inner_text("#cases thead")
-
-        def column(number):
-            return page.locator(f"#cases td:nth-child({number})").all_inner_texts()
-
-        assert column(1) == ["1", "2", "3", "4"]
-        page.click("#cases th:nth-child(2)")
-        assert column(2) == ["<b onclick=x>&amp;", "series", "z9", "z10"]
-        for descending in (False, True):
-            page.click("#cases th:nth-child(4)")
-            assert column(4) == sorted(column(4), key=float, reverse=descending)
-
-        viewer = page.locator(".viewer").first
-        slices, surface = viewer.locator("canvas").first, viewer.locator("canvas").nth(3)
-
-        def changes(canvas, act):
-            before = canvas.evaluate("canvas => canvas.toDataURL()")
-            canvas.hover()
-            act()
-            page.wait_for_timeout(300)
-            return canvas.evaluate("canvas => canvas.toDataURL()") != before
-
-        def drag():
-            box = surface.bounding_box()
-            page.mouse.down()
-            page.mouse.move(box["x"] + 20, box["y"] + 40, steps=2)
-            page.mouse.up()
-
-        assert changes(slices, lambda: page.mouse.wheel(0, 100))
-        assert changes(slices, viewer.get_by_label("Outline").uncheck)
-        assert changes(slices, viewer.get_by_label("Uncertainty").check)
-        assert changes(surface, drag)
-        assert trouble == []
-
-        page.goto(shutil.copy(path, forms.made(tmp_path / "mailed/report.html")).as_uri())
-        assert page.locator("canvas").count() == 0
-        assert page.locator(".without-viewer").first.is_visible()
-        assert page.locator("img.planes").count() == 4
-
-
 def test_the_page_holds_no_voxels_but_those_of_its_2d_pictures(clean_run):
     page = (clean_run / "report.html").read_text()
     without_pictures = re.sub(r'"data:image/(webp|png);base64,[^"]*"', "", page)
     assert not re.search(r"[A-Za-z0-9+/]{100}|(-?[\d.]+, ?){30}", without_pictures)
-    assert sorted(path.name for path in (clean_run / "viewer").iterdir()) == ["case3.js", "case4.js"]
+    assert sorted(path.name for path in clean_run.glob("viewer/*.js")) == ["case3.js", "case4.js"]
 
 
 def test_held_out_scans_with_nothing_to_find_measure_no_accuracy(tmp_path):

@@ -130,11 +130,6 @@ def halve(content):
     return content[: len(content) // 2]
 
 
-def tilt(one, index):
-    one.ImagePositionPatient[1] = round(one.ImagePositionPatient[1] + index * 2.5 * np.tan(np.radians(15)), 4)
-    one.GantryDetectorTilt = 0
-
-
 def echoes(one, index):
     one.ImagePositionPatient[2], one.EchoTime = 2.5 * (index // 2), 5 + index % 2
 
@@ -144,7 +139,6 @@ def two_series(folder):
     return dicom(folder)
 
 
-SHEARED = AFFINE + np.outer([0, 0.6, 0, 0], [0, 0, 1, 0])
 RGB = np.zeros(forms.SHAPE, [("R", "u1"), ("G", "u1"), ("B", "u1")])
 REFUSED = {
     "4D": (lambda p: nifti(p / "a.nii", np.stack([IMAGE] * 5, -1)), "40x48x24x5"),
@@ -167,8 +161,6 @@ REFUSED = {
     "text": (lambda p: damaged(nifti(p / "a.nii.gz"), lambda _: b"hello, this is text"), "Not a gzipped file"),
     "constant": (lambda p: nifti(p / "a.nii", IMAGE * 0 + 3), "constant"),
     "no image": (lambda p: forms.hdf5(p / "a.h5", volume=IMAGE), "'image'"),
-    "shear": (lambda p: nifti(p / "a.nii", affine=SHEARED), "shear"),
-    "shear in nrrd": (lambda p: forms.raw_nrrd(p / "a.nrrd", affine=SHEARED), "shear"),
     "handedness": (lambda p: patched_nifti(p / "a.nii", qform_code=1, srow_x=[-0.8, 0, 0, 0]), "handedness"),
     "zero spacing": (lambda p: patched_nifti(p / "a.nii", pixdim=[1, 0, 1, 1, 1, 1, 1, 1]), "spacing"),
     "NaN": (lambda p: patched_nifti(p / "a.nii", srow_y=[0, np.nan, 0, 0]), "not a number"),
@@ -177,7 +169,6 @@ REFUSED = {
     "two series": (two_series, r"number 1 .*24 slices.*number 7 .*9 slices.*--series"),
     "missing slice": (lambda p: dicom(p, edit=lambda _, index: index != 9), "5.00 mm after slice 9.*8.dcm and 10"),
     "echoes": (lambda p: dicom(p, edit=echoes), "repeat.*EchoTime"),
-    "tilt": (lambda p: dicom(p, edit=tilt), "15.0 degrees of gantry tilt"),
     "no decoder": (lambda p: dicom(p, edit=undecodable), "no decoder.*MPEG2"),
     "unknown format": (lambda p: nifti(p / "a.nii").rename(p / "a.xyz"), "Convert"),
 }

@@ -1,5 +1,7 @@
 """Whether a cohort's masks mean the same by their values. With four masks, one that does not ruins the model."""
 
+import warnings
+
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
@@ -7,15 +9,18 @@ from mcnet.cohort.cases import Case, Findings
 from mcnet.cohort.cohort import Cohort
 from mcnet.errors import listing
 
-_LEAST_SPREAD = np.array([0.35, 0.2, 0.35, 0.35, 0.35])
-"""Between people: of the logarithms of a structure's volume and thickness, and of its place as a share of its width."""
-_FITS, _MISFIT = 2.0, 2.5
+_LEAST_SPREAD = np.array([0.35, 0.2, 0.35, 0.35, 0.35, 0.15])
+"""Between people: of the logarithms of a structure's volume and thickness, and of its place and its distance from
+the nearest other one as shares of its width."""
+_FITS, _MISFIT = 2.5, 2.5
 """In spreads: the most that a structure differs from the class it is taken for, and the least from its own."""
+_BETTER = 2
+"""And how many times as well it fits there."""
 _MOST_COMPARED = 30
 _OFTEN_MISSING = 0.2
 
 Traits = dict[int, np.ndarray]
-"""By class index: log volume, log thickness, three coordinates and the width; NaN where unknown."""
+"""By class index: log volume, log thickness, three coordinates, that distance and the width; NaN where unknown."""
 
 
 def check_agreement(cohort: Cohort, findings: Findings) -> None:
@@ -59,17 +64,20 @@ def _traits(cohort: Cohort, case: Case) -> Traits:
         place = centres[index] - np.mean(list(centres.values()), 0)
         if not cohort.is_oriented:
             place = np.array([np.linalg.norm(place), 0, 0])
-        traits[index] = np.array([*size, *place, np.mean((structure.box[1] - structure.box[0]) * grid.spacing)])
+        distances = [np.linalg.norm(centres[index] - centres[other]) for other in centres if other != index]
+        width = np.mean((structure.box[1] - structure.box[0]) * grid.spacing)
+        traits[index] = np.array([*size, *place, min(distances, default=np.nan), width])
     return traits
 
 
-def _misfit(structure: np.ndarray, examples: np.ndarray) -> float:
-    """The largest difference from the examples of a class, in their spread."""
-    values = np.ma.masked_invalid(examples[:, :-1])
-    middle = np.ma.median(values, 0)
-    least = _LEAST_SPREAD * np.array([1, 1, *[np.median(examples[:, -1])] * 3])
-    spread = np.maximum(1.5 * np.ma.median(np.abs(values - middle), 0).filled(0), least)
-    return float(np.nanmax(np.abs(structure[:-1] - middle.filled(np.nan)) / spread))
+def _misfits(structures: np.ndarray, examples: np.ndarray) -> np.ndarray:
+    """Each one's largest difference from the examples of a class, in their spread."""
+    values = examples[:, :-1]
+    least = _LEAST_SPREAD * np.array([1, 1, *[np.median(examples[:, -1])] * 4])
+    with warnings.catch_warnings(action="ignore"):  # No example may have a size.
+        middle = np.nanmedian(values, 0)
+        spread = np.fmax(1.5 * np.nanmedian(np.abs(values - middle), 0), least)
+    return np.nanmax(np.abs(structures[:, :-1] - middle) / spread, 1)
 
 
 def _better_classes(own: Traits, others: list[Traits]) -> dict[int, int]:
@@ -79,17 +87,19 @@ def _better_classes(own: Traits, others: list[Traits]) -> dict[int, int]:
     if not usual:
         return {}
     indices = list(own)
-    misfits = np.array([[_misfit(own[index], examples[other]) for other in usual] for index in indices])
+    misfits = np.column_stack([_misfits(np.array(list(own.values())), examples[other]) for other in usual])
     # Among equally good fits, a class stays what it is.
     costs = misfits.clip(max=2 * _MISFIT) ** 2 + np.not_equal.outer(indices, usual)
-    renamed, is_plain = {}, False
+    renamed = {}
     for row, column in zip(*linear_sum_assignment(costs), strict=True):
-        was, now = indices[row], usual[column]
+        was, now, fit = indices[row], usual[column], misfits[row, column]
         if was == now:
             continue
-        if misfits[row, column] > _FITS:
-            return {}
-        renamed[was] = now
         is_stray = was not in examples
-        is_plain |= is_stray or (len(others) > 1 and was in usual and misfits[row, usual.index(was)] > _MISFIT)
-    return renamed if is_plain else {}
+        is_misplaced = len(others) > 1 and was in usual and misfits[row, usual.index(was)] > max(_MISFIT, _BETTER * fit)
+        if fit <= _FITS and (is_stray or is_misplaced):
+            renamed[was] = now
+    # A structure that only looks like another, which the mask has too, is just an unusual one.
+    while unmatched := [was for was, now in renamed.items() if now in own and now not in renamed]:
+        del renamed[unmatched[0]]
+    return renamed

@@ -1,6 +1,7 @@
 """A cohort: its cases, and the facts about each."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from mcnet.cohort.cases import Case
 from mcnet.cohort.classes import Classes
@@ -8,6 +9,8 @@ from mcnet.cohort.facts import MaskFacts, ScanFacts, StructureFacts
 from mcnet.cohort.labels import Labels, undrawn_classes
 from mcnet.cohort.outlines import COMPLETE
 from mcnet.imaging import ReadOptions, Volume
+
+Drawing = Literal["complete", "slices", "strokes"]
 
 
 class ScanCache:
@@ -69,6 +72,14 @@ class Cohort:
     def partly_labelled(self) -> list[Case]:
         """The labelled cases whose mask leaves something unknown."""
         return [case for case in self.labelled if self.masks[case.name].form != COMPLETE or self.undrawn(case)]
+
+    @property
+    def drawing(self) -> Drawing:
+        """How most of the labelled structures are drawn."""
+        structures = [part for case in self.labelled for part in self.masks[case.name].structures.values()]
+        if 2 * sum(part.is_whole for part in structures) >= len(structures):
+            return "complete"
+        return "strokes" if 2 * sum(part.is_stroke for part in structures) > len(structures) else "slices"
 
     @property
     def held_out(self) -> list[Case]:

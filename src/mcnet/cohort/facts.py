@@ -1,6 +1,7 @@
 """The few numbers about each scan and mask that checking and planning need, so that no voxels stay in memory."""
 
 import hashlib
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,6 +17,8 @@ _DEEPEST_AIR = -1100
 """In Hounsfield units. Anything lower is padding, for which each scanner has its own value."""
 _SPECK_VOXELS = 8
 """A smaller component beside a larger one is a slip of the brush."""
+_ISLAND = 0.2
+"""As a share of the largest component of a partly drawn structure."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +63,8 @@ class StructureFacts:
     component_thicknesses: np.ndarray
     is_whole: bool = True
     """Whether its whole border is drawn."""
+    is_stroke: bool = False
+    """Whether next to none of it is."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +157,12 @@ def mask_facts(outline: Outline, scan: Volume) -> MaskFacts:
         drawn = mask.values[box] == value
         nearest = ndimage.distance_transform_edt(~known[box], scan.grid.spacing, False, True)
         guess = _structure(drawn[tuple(nearest)], box, name, scan.grid)
-        structures[value] = replace(guess, voxels=int(drawn.sum()), is_whole=False)
+        # An island on a drawn slice is more often a branch than a component.
+        main = guess.component_voxels >= _ISLAND * guess.component_voxels.max()
+        components = {name: getattr(guess, name)[main] for name in ("component_voxels", "component_thicknesses")}
+        border = np.count_nonzero(ndimage.binary_dilation(drawn) & ~drawn & known[box])
+        is_stroke = bool(border < math.sqrt(drawn.sum()))
+        structures[value] = replace(guess, voxels=int(drawn.sum()), is_whole=False, is_stroke=is_stroke, **components)
     outlined = mask.values > 0
     under = np.stack([channel[outlined] for channel in scan.channels])
     sample = under[:, :: max(1, under.shape[1] // 5000)].astype(np.float32)

@@ -20,6 +20,8 @@ _CONTEXT = 1.15
 """A patch is at most this many times as wide as the target, unless it would be tiny."""
 _VOXELS_ACROSS = 3
 """The thinnest class keeps at least this many voxels across."""
+_VOXELS_ACROSS_STROKES = 4
+"""Strokes show no border, and what is nearest to a thin class's strokes is thicker than that class."""
 _SLIVER = 8
 """Targets that span more patches than this leave a patch unable to tell where it is."""
 _THICKNESSES_FOR_CONTEXT = (0.5, 1.4)
@@ -122,7 +124,7 @@ def _spacing(cohort: Cohort, request: PlanRequest, native: np.ndarray, target: n
     thicknesses = []
     for index in cohort.classes.indices:
         thicknesses.append(np.median([structure.thickness for _, structure in cohort.structures(index)]))
-    for_detail = min(thicknesses) / _VOXELS_ACROSS
+    for_detail = min(thicknesses) / (_VOXELS_ACROSS_STROKES if cohort.drawing == "strokes" else _VOXELS_ACROSS)
     for_context = for_detail
     if request.coarsen_for_context:
         for_context = np.min(np.multiply(_THICKNESSES_FOR_CONTEXT, (np.median(thicknesses), min(thicknesses))))
@@ -144,7 +146,6 @@ def _finest_component(cohort: Cohort) -> float:
     """
     found = []
     for index in cohort.classes.indices:
-        # An island on a drawn slice is more often a branch than a component.
         by_mask = [structure.component_thicknesses for _, structure in cohort.structures(index) if structure.is_whole]
         if by_mask:
             found.append(statistics.median_low(thicknesses.min() for thicknesses in by_mask))

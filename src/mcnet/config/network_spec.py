@@ -44,3 +44,9 @@ class NetworkSpec:
     def multiple(self) -> tuple[int, ...]:
         """What each side of an input must be a multiple of."""
         return tuple(math.prod(stride[axis] for stride in (self.stem, *self.strides)) for axis in range(3))
+
+    @property
+    def fine_axes(self) -> list[int]:
+        """Those that the network halves first: all but the one across thick slices."""
+        first = next((stride for stride in (self.stem, *self.strides) if max(stride) > 1), (2, 2, 2))
+        return [axis for axis in range(3) if first[axis] > 1]

@@ -86,9 +86,14 @@ class Grid:
         return float(np.abs(self.directions.T @ self.directions - np.eye(3)).max())
 
     @property
+    def is_sheared(self) -> bool:
+        """Whether its axes are not at right angles, as gantry tilt causes."""
+        return self.shear > _RIGHT_ANGLE
+
+    @property
     def is_regular(self) -> bool:
         """Whether it has right angles and even slices."""
-        return self.slice_places is None and self.shear <= _RIGHT_ANGLE
+        return self.slice_places is None and not self.is_sheared
 
     def points(self, indices: np.ndarray) -> np.ndarray:
         """From (n, 3) voxel indices, which need not be whole, to RAS millimetres."""

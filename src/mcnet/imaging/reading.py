@@ -174,7 +174,7 @@ def read_volume(
     grid = _placed(first.grid, affine, spacing, orientation)
     if grid.geometry == "world":
         notes = [text for text in notes if "orientation is unknown" not in text]
-    if grid.slice_places is None and not grid.is_regular:
+    if grid.is_sheared:
         degrees = np.degrees(np.arcsin(grid.shear))
         notes.append(
             f"it has {degrees:.1f} degrees of shear or gantry tilt; it is resampled, and masks lie on its own grid"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
+from mcnet.cohort.cohort import Drawing
 from mcnet.data.batch import Batch
 from mcnet.networks import NetworkSpec, VNet
 
@@ -116,8 +117,9 @@ class Method:
     extras_every: ClassVar[int | None] = None
     """Steps after which `scan_extras` is asked again; by default never."""
 
-    def for_masks(self, count: int) -> "Method":
-        """With the settings filled in that depend on how many scans are outlined. It comes before `for_budget`."""
+    def for_masks(self, count: int, drawing: Drawing = "complete") -> "Method":
+        """With the settings filled in that depend on how many scans are outlined, and on whether most are drawn
+        completely, in slices or in strokes. It comes before `for_budget`."""
         return self
 
     def for_budget(self, steps: int) -> "Method":

@@ -76,10 +76,14 @@ class BCP(Method):
     def losses(self, nets: Nets, batch: Batch) -> Losses:
         box = self.random_box(batch.images)
         images, known, targets = batch.images.chunk(4), batch.known.chunk(4), batch.targets.chunk(2)
+        from_labelled = (~box, box)
+        mixed = torch.cat([torch.where(from_labelled[pair], images[pair], images[2 + pair]) for pair in range(2)])
+        # The authors take the two directions in two passes, of two patches each. Batch norm must not see one alone.
+        passes = 2 if len(images[0]) > 1 else 1
+        pseudo = torch.cat([self.pseudo_labels(nets, part) for part in batch.images[batch.unlabelled].chunk(passes)])
+        logits = torch.cat([nets.student(part).logits[0] for part in mixed.chunk(passes)])
         on_true, on_pseudo = [], []
-        for pair, from_labelled in enumerate((~box, box)):
-            pseudo = self.pseudo_labels(nets, images[2 + pair])
-            logits = nets.student(torch.where(from_labelled, images[pair], images[2 + pair])).logits[0]
-            on_true.append(region_loss(logits, targets[pair], known[pair] * from_labelled))
-            on_pseudo.append(region_loss(logits, pseudo, known[2 + pair] * ~from_labelled))
+        for pair, (own, taught) in enumerate(zip(logits.chunk(2), pseudo.chunk(2), strict=True)):
+            on_true.append(region_loss(own, targets[pair], known[pair] * from_labelled[pair]))
+            on_pseudo.append(region_loss(own, taught, known[2 + pair] * ~from_labelled[pair]))
         return {"labelled": on_true[0] + on_true[1], "pseudo": self.unlabelled_weight * (on_pseudo[0] + on_pseudo[1])}

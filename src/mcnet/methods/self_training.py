@@ -1,12 +1,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
 
 import torch
 
+from mcnet.cohort.cohort import Drawing
 from mcnet.data.batch import Batch
 from mcnet.methods.base import Losses, Method, Nets, Phase, Setup, Update, frozen_copy
-from mcnet.methods.losses import mse, segmentation_loss, sharpen
+from mcnet.methods.edges import edge_loss
+from mcnet.methods.losses import cross_entropy, mse, segmentation_loss, sharpen
 
 _MANY_MASKS = 8
 """From here on, the first teacher is about as good on any scan as on the outlined ones."""
@@ -14,6 +15,9 @@ _STEPS_FOR_A_MASK = 250
 _SHORTEST_ROUND = 400
 _LEAST_TRUSTED_SHARE = 0.4
 _USUAL_ROUNDS = 2
+_EDGE_WEIGHTS = {"complete": 0.0, "slices": 3.0, "strokes": 8.0}
+_EDGE_RAMP = 0.25
+"""The share of a round over which that weight rises."""
 
 
 @dataclass(frozen=True)
@@ -22,11 +26,10 @@ class MCNetST(Method):
 
     name = "mcnet-st"
     fast_path = True
-    pointwise = True
 
     rounds: int | None = None
     """Of self-training, after a first round on the labelled scans. Default: as many as the budget allows, up to 2,
-    or 3 while not all scans are trusted."""
+    or 3 while not all scans are trusted; none for slices and strokes."""
     round_steps: int | None = None
     """The fewest steps that a round may have. Default: 250 for each mask, from 400 to 2,000."""
     trusted_share: float | None = None
@@ -36,6 +39,15 @@ class MCNetST(Method):
     """Of teaching each decoder by the other's sharpened prediction."""
     temperature: float = 0.1
     """Of the sharpening."""
+    edge_weight: float | None = None
+    """Of drawing borders to the image's edges. Default: 0 for complete masks, 3 for slices and 8 for strokes."""
+    with_dice: bool | None = None
+    """Whether the masks' loss has a Dice term beside cross-entropy. Default: on, except for strokes."""
+
+    @property
+    def pointwise(self) -> bool:  # type: ignore[override]
+        """The edge term needs each voxel's neighbours."""
+        return not self.edge_weight
 
     def __post_init__(self) -> None:
         if self.temperature <= 0 or not isinstance(self.rounds or 0, int) or (self.rounds or 0) < 0:
@@ -44,14 +56,20 @@ class MCNetST(Method):
             raise ValueError("round_steps must be at least 1")
         if self.trusted_share is not None and not 0 < self.trusted_share <= 1:
             raise ValueError("trusted_share must be above 0, and at most 1")
+        if (self.edge_weight or 0) < 0:
+            raise ValueError("edge_weight must not be negative")
 
-    def for_masks(self, count: int) -> "MCNetST":
+    def for_masks(self, count: int, drawing: Drawing = "complete") -> "MCNetST":
         count = min(count, _MANY_MASKS)
         share = _LEAST_TRUSTED_SHARE + (1 - _LEAST_TRUSTED_SHARE) * count / _MANY_MASKS
         return replace(
             self,
+            # A teacher repeats its errors at the borders that nobody has drawn.
+            rounds=0 if drawing != "complete" and self.rounds is None else self.rounds,
             round_steps=self.round_steps or max(_STEPS_FOR_A_MASK * count, _SHORTEST_ROUND),
             trusted_share=self.trusted_share or round(share, 3),
+            edge_weight=_EDGE_WEIGHTS[drawing] if self.edge_weight is None else self.edge_weight,
+            with_dice=drawing != "strokes" if self.with_dice is None else self.with_dice,
         )
 
     def for_budget(self, steps: int) -> "MCNetST":
@@ -80,11 +98,18 @@ class MCNetST(Method):
     def losses(self, nets: Nets, batch: Batch) -> Losses:
         logits = nets.student(batch.images, batch.sampled).logits
         targets = torch.cat([batch.targets, batch.pseudo_labels])
-        masks = torch.stack([segmentation_loss(own, targets, batch) for own in logits]).mean()
-        if not self.consistency_weight:
-            return {"masks": masks}
-        errors = [
-            mse(own.softmax(1), sharpen(other.detach(), self.temperature), batch.valid)
-            for own, other in permutations(logits, 2)
-        ]
-        return {"masks": masks, "consistency": self.consistency_weight * batch.clock.ramp * torch.stack(errors).mean()}
+        if self.with_dice is False:
+            on_masks = [cross_entropy(own[: len(targets)], targets, batch.known[: len(targets)]) for own in logits]
+        else:
+            on_masks = [segmentation_loss(own, targets, batch) for own in logits]
+        terms = {"masks": torch.stack(on_masks).mean()}
+        probabilities = [own.softmax(1) for own in logits]
+        if self.consistency_weight:
+            sharp = [sharpen(own.detach(), self.temperature) for own in reversed(logits)]
+            errors = [mse(own, other, batch.valid) for own, other in zip(probabilities, sharp, strict=True)]
+            terms["consistency"] = self.consistency_weight * batch.clock.ramp * torch.stack(errors).mean()
+        if self.edge_weight:
+            weight = self.edge_weight * (batch.clock.progress / _EDGE_RAMP).clamp(max=1)
+            mean = torch.stack(probabilities).mean(0)
+            terms["edges"] = weight * edge_loss(mean, batch.images, batch.valid, nets.student.spec.fine_axes)
+        return terms

@@ -37,7 +37,7 @@ class Position:
 
 def _declares(method: Method, promise: str) -> bool:
     """Not inherited, since a subclass's own `losses` may not keep its parent's promise."""
-    return bool(vars(type(method)).get(promise))
+    return promise in vars(type(method)) and bool(getattr(method, promise))
 
 
 class Trainer:
@@ -51,6 +51,7 @@ class Trainer:
 
     Attributes:
         ramp: Of the latest step.
+        replays: Whether updates are replayed as graphs on CUDA.
     """
 
     def __init__(self, method: Method, config: RunConfig, store: Store, ranks: Ranks) -> None:
@@ -71,6 +72,7 @@ class Trainer:
         self._check_names()
         self.position = Position()
         self.ramp = 0.0
+        self.replays = _declares(method, "fast_path")
         self._stepper: Stepper | None = None
         self._pending: list[tuple[Losses, Tensor]] = []
         self._statistics = [buffer for name, buffer in self.nets.named_buffers() if ".running_" in name]
@@ -180,7 +182,7 @@ class Trainer:
         phase = self.phases[self.position.phase]
         teacher = getattr(self.nets, phase.teacher) if phase.teacher else None
         self.loader.set_teacher(teacher, self.position.phase_start, phase.trusted_share)
-        return Stepper(phase, self.nets, self.config, self.ranks, _declares(self.method, "fast_path"))
+        return Stepper(phase, self.nets, self.config, self.ranks, self.replays)
 
     def _reseed(self) -> None:
         """Each step's random draws follow from its number, so a resumed run needs no saved generator."""
