@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from ablation import VARIANTS
 from scipy.stats import spearmanr
 
 from mcnet.experiments import tables
-from mcnet.experiments.records import AS_TRAINED, RAW, Protocol, Record, read_record, read_records
+from mcnet.experiments.records import AS_TRAINED, RAW, Record, read_record, read_records
 from mcnet.experiments.studies import STUDIES
 from mcnet.methods import METHODS, RECONSTRUCTIONS
 from mcnet.metrics.statistics import bootstrap_mean
@@ -32,28 +33,47 @@ def by_protocol(records: list[Record]) -> str:
 
 
 def paper_tables(records: list[Record]) -> str:
+    """Only the cells that were run."""
     texts = []
     for study in STUDIES.values():
         wanted = (study.benchmark, study.recipe, {})
         found = (one.cell.protocol for one in records)
-        empty = Protocol("", *wanted, "voxel", "")
-        protocol = next((one for one in found if (one.benchmark, one.recipe, one.changes) == wanted), empty)
-        texts.append(
-            tables.markdown(
-                tables.make_table(study.title, protocol, study.rows, records, RECONSTRUCTIONS, study.with_cost)
-            )
-        )
+        if protocol := next((one for one in found if (one.benchmark, one.recipe, one.changes) == wanted), None):
+            table = tables.make_table(study.title, protocol, study.rows, records, RECONSTRUCTIONS, study.with_cost)
+            texts.append(tables.markdown(replace(table, lines=[line for line in table.lines if line["seeds"]])))
     return "\n".join(texts)
 
 
-def review_order(records: list[Record]) -> str:
-    found: dict[str, list[str]] = {}
-    for record in sorted(records, key=lambda record: (record.data_name, record.cell.method, record.cell.seed)):
-        dice = tables.case_dice([record])
-        correlation = spearmanr([record.confidence[case] for case in sorted(record.confidence)], dice)[0]
-        found.setdefault(f"{record.data_name} | {record.cell.method} | {len(dice)}", []).append(f"{correlation:.2f}")
-    lines = [f"| {row} | {' '.join(by_seed)} |" for row, by_seed in found.items()]
-    return "\n".join(["| Data | Method | Test scans | Spearman, by run |", "|---|---|---|---|", *lines]) + "\n"
+def partial_masks() -> str:
+    lines = ["| Data | What is drawn | Scans | Minutes | Steps | Dice | HD95 |", "|---|---|---|---|---|---|---|"]
+    rows = []
+    for record in read_records(ROOT / "results/partial"):
+        protocol, drawn = record.cell.protocol, "Strokes on every slice"
+        if count := protocol.changes.get("slices"):
+            axes = "axes in turn" if len(protocol.changes["slice_axes"]) > 1 else "parallel"
+            drawn = f"{count} slice(s) in each, {axes}"
+        line = tables.make_table("", protocol, tables.rows_of([record.cell]), [record], ()).lines[0]
+        budget = f"{protocol.changes['minutes']:g} | {record.training['steps']:,}"
+        scores = f"{line['dice']:.2f} | {line['hd95']:.1f} {protocol.unit}"
+        rows.append(f"| {record.data_name} | {drawn} | {record.cell.labelled} | {budget} | {scores} |")
+    return "\n".join(lines + sorted(rows)) + "\n"
+
+
+def flags() -> str:
+    runs = [run for path in sorted((ROOT / "results/flags").glob("*.json")) for run in json.loads(path.read_text())]
+
+    def flagged(cases: list[list]) -> str:
+        bad, good = [case[2] for case in cases if case[0] < 0.6], [case[2] for case in cases if case[0] > 0.85]
+        return " | ".join(f"{sum(map(bool, group))} of {len(group)}" for group in (bad, good))
+
+    lines = ["| Data | Masks | Subset | Dice | Flagged, under 60 | Flagged, over 85 | Spearman |", "|---" * 7 + "|"]
+    for run in runs:
+        cases = list(run["cases"].values())
+        dice, confidence, _ = zip(*cases, strict=True)
+        figures = f"{100 * np.mean(dice):.1f} | {flagged(cases)} | {spearmanr(dice, confidence)[0]:.2f}"
+        lines.append(f"| {run['data']} | {run['labelled']} | {run['subset']} | {figures} |")
+    few = [case for run in runs if run["labelled"] < 3 for case in run["cases"].values()]
+    return "\n".join([*lines, f"| All | 1 or 2 | | | {flagged(few)} | |"]) + "\n"
 
 
 def ablation() -> str:
@@ -86,17 +106,6 @@ def against_nnunet() -> str:
     return "\n".join(lines) + "\n"
 
 
-def outline_next() -> str:
-    rounds = json.loads((ROOT / "results/outline-next.json").read_text())["dice"]
-    rows = {seed: list(dice.values()) for seed, dice in rounds.items()}
-    rows["mean"] = np.mean(list(rows.values()), 0).tolist()
-    lines = ["| " + " | ".join([seed, *(f"{100 * dice:.2f}" for dice in row)]) + " |" for seed, row in rows.items()]
-    return (
-        "\n".join(["| Seed | Before | With the suggested scans | With random scans |", "|---|---|---|---|", *lines])
-        + "\n"
-    )
-
-
 def main() -> None:
     records, page = read_records(ROOT / "results/records"), ROOT / "docs/results.md"
     auto = [record for record in records if record.cell.protocol.recipe == "auto"]
@@ -109,8 +118,8 @@ def main() -> None:
         "ablation": ablation(),
         "postprocessing": postprocessing(),
         "methods": by_protocol([record for record in auto if record not in timed]),
-        "review": review_order(current),
-        "outline": outline_next(),
+        "partial": partial_masks(),
+        "flags": flags(),
         "paper": paper_tables(records),
     }
     text = page.read_text(encoding="utf-8")

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from test_methods import CPU, trainer_for
+from test_methods import CPU, request_for, trainer_for
 
 import mcnet
+from mcnet.cohort.labels import UNKNOWN, Labels, plain_codes
 from mcnet.data import pseudo_labels
 from mcnet.data.intensity import convolve_randomly
 from mcnet.imaging import ReadOptions
@@ -22,6 +23,16 @@ from mcnet.workflows.check import valid_cohort
 @pytest.fixture(scope="module")
 def one_mask(phantoms):
     return valid_cohort(phantoms, ReadOptions(), 1)
+
+
+def drawn(codes, classes):
+    return Labels(np.array(codes, np.uint8).reshape(-1, 1, 1), plain_codes(classes))
+
+
+def test_only_known_voxels_calibrate_a_teacher():
+    on_outlined = claimed(*[(1 - sure, sure) for sure in (0.95, 0.9, 0.8, 0.7)])
+    calibration = Calibration.of([(*on_outlined, drawn([UNKNOWN, 1, 1, 0], 2))])
+    assert (calibration.margins[1], calibration.usual_voxels[1]) == pytest.approx((np.log(0.8 / 0.2), 3))
 
 
 def claimed(*rows):
@@ -41,8 +52,8 @@ def claimed(*rows):
 )
 def test_trimming_by_hand(sureness, expected):
     # The teacher claims four voxels of the outlined scan, where the user drew two.
-    on_outlined = claimed(*[(1 - sure, sure) for sure in (0.9, 0.8, 0.7, 0.6, 0.2)])[1]
-    calibration = Calibration.of([on_outlined], np.array([[3, 2]]))
+    on_outlined = claimed(*[(1 - sure, sure) for sure in (0.9, 0.8, 0.7, 0.6, 0.2)])
+    calibration = Calibration.of([(*on_outlined, drawn([1, 1, 0, 0, 0], 2))])
     assert calibration.margins[1] == pytest.approx(np.log(0.8 / 0.2))
     indices, claims = claimed(*[(1 - sure, sure) for sure in sureness])
     calibration.trim(indices, claims)
@@ -51,7 +62,7 @@ def test_trimming_by_hand(sureness, expected):
 
 def test_a_trimmed_voxel_goes_to_its_runner_up_and_an_unseen_class_is_left_alone():
     indices, claims = claimed((0.05, 0.9, 0.05), (0.1, 0.5, 0.4), (0.4, 0.5, 0.1), (0.3, 0.3, 0.4))
-    Calibration.of([claims], np.array([[3, 1, 0]])).trim(indices, claims)
+    Calibration.of([(indices, claims, drawn([1, 0, 0, 0], 3))]).trim(indices, claims)
     assert indices.ravel().tolist() == [1, 2, 0, 2]
 
 
@@ -88,7 +99,7 @@ def test_a_second_piece_is_unknown_unless_an_outline_has_one(one_mask, monkeypat
     two = np.zeros(store.shapes[0], np.uint8)
     two[1:7, 1:7, 1:7], two[9:14, 9:14, 9:14] = 1, 1
     labels = trainer.loader.pseudo_labels = labels_from(trainer, monkeypatch, [two] * 8)
-    assert np.bincount(labels.masks.block(1).ravel()).tolist()[1:] == [6**3, 0, 5**3]
+    assert np.bincount(labels.masks.block(1).ravel())[[1, 2, UNKNOWN]].tolist() == [6**3, 0, 5**3]
 
     batch = trainer.loader.batch(0, (2, 2), [0.0] * 4)
     targets = torch.cat([batch.targets, batch.pseudo_labels])
@@ -98,7 +109,8 @@ def test_a_second_piece_is_unknown_unless_an_outline_has_one(one_mask, monkeypat
     assert is_unknown.sum() > 20
     assert torch.equal(is_taught, (batch.valid[:, 0] > 0) & ~is_unknown)
 
-    store.masks.block(0)[0] = torch.tensor(two)
+    (facts,) = (one_mask.masks[case.name] for case in one_mask.labelled)
+    monkeypatch.setitem(facts.structures, 1, replace(facts.structures[1], component_voxels=np.array([6**3, 5**3])))
     assert np.array_equal(labels_from(trainer, monkeypatch, [two] * 8).masks.block(1)[0], two)
 
 
@@ -134,8 +146,8 @@ def test_random_convolution_changes_the_chosen_channels_and_keeps_moments_and_th
     ("masks", "recipe", "share"), [(1, "auto", 0.5), (2, "auto", 0.25), (3, "auto", 0), (1, "paper", 0)]
 )
 def test_only_the_fewest_masks_get_other_contrasts(phantoms, masks, recipe, share):
-    trainer = trainer_for(valid_cohort(phantoms, ReadOptions(), masks), "supervised", recipe, patch=(32, 16, 16))
-    assert trainer.config.augmentation.random_convolution == share
+    config = request_for("supervised", recipe).resolved(valid_cohort(phantoms, ReadOptions(), masks))
+    assert config.augmentation.random_convolution == share
 
 
 def test_ct_keeps_its_contrast(one_mask):

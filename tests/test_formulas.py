@@ -252,12 +252,12 @@ def largest(mask):
 
 def test_bcp():
     sparse = Z2 - torch.tensor([0, 3.0]).view(2, 1, 1, 1)
-    student = Answers(says(Z1[:1]), says(Z1[1:2]))
-    found = terms("bcp", student=student, teacher=Answers(says(sparse[2:3]), says(sparse[3:])))
+    student = Answers(says(Z1[:2]))
+    found = terms("bcp", student=student, teacher=Answers(says(sparse[2:])))
     box = student.seen[0][0, 0] == X[2, 0]
     assert (np.ptp(box.nonzero().numpy(), axis=0) + 1).tolist() == [4, 6, 4]
     assert torch.equal(student.seen[0][0], torch.where(box, X[2], X[0]))
-    assert torch.equal(student.seen[1][0], torch.where(box, X[1], X[3]))
+    assert torch.equal(student.seen[0][1], torch.where(box, X[1], X[3]))
 
     def seg(logits, labels, region):
         dice = sum(linear_dice(logits.softmax(0)[k][region], (labels == k)[region], 1e-5) for k in (0, 1)) / 2

@@ -97,7 +97,7 @@ def test_a_failed_write_at_the_end_of_train_exits_with_1_and_resume_makes_it_goo
     assert len(list(tmp_path.glob("masks/*"))) == {"masks/": 0, "masks/phantom_05": 3}.get(failing, 4)
     assert run(*command).status == 0
     assert [len(list(tmp_path.glob(f"{kind}/*"))) for kind in ("masks", "uncertainty")] == [4, 4]
-    assert len((tmp_path / "volumes.csv").read_text().splitlines()) == 1 + 4 * 2
+    assert len((tmp_path / "volumes.csv").read_text().splitlines()) == 1 + 11 * 2
     assert "Not made" not in (tmp_path / "report.html").read_text()
 
 

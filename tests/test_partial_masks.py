@@ -100,6 +100,16 @@ def test_any_few_slices_of_a_ball_are_found_and_a_whole_one_is_complete(seed, tm
     assert labels_of(nifti(tmp_path / "b.nii", ball)).is_complete
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_thin_wall_is_complete_alone_and_around_its_cavity(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    distance = np.linalg.norm((np.indices(SHAPE).T - np.array(SHAPE) / 2 - rng.uniform(-1, 1, 3)), axis=-1).T
+    radius, thickness = rng.uniform(2.5, 10), rng.uniform(0.7, 1.3)
+    mask = ((distance < radius) * 1 + (np.abs(distance - radius - thickness / 2) < thickness / 2) * 2).astype(np.uint8)
+    assert labels_of(nifti(tmp_path / "a.nii", mask)).is_complete
+    assert labels_of(nifti(tmp_path / "b.nii", mask // 2)).is_complete
+
+
 def test_small_lesions_in_one_slice_each_are_complete_and_a_wide_one_is_asked_about(tmp_path):
     mask = np.zeros(SHAPE, np.uint8)
     mask[4:9, 4:8, 3] = mask[20:25, 30:34, 12] = 1

@@ -36,13 +36,13 @@ def test_an_extra_component_goes_only_if_it_is_both_small_and_uncertain(side, ce
     indices, certainties = with_extra(side, certainty)
     kept = 1000 + side**3 - removed
     found = postprocess(indices, certainties, "planned", [smallest_outlined])
-    assert found == [ClassComponents(kept, 1 if removed else 2, removed)]
+    assert found == [ClassComponents(kept, (1000,) if removed else (1000, side**3), removed)]
     assert indices.sum() == kept
 
 
 def test_none_and_largest_do_as_they_say():
-    assert postprocess(*with_extra(3, 0.1), "none", [900]) == [ClassComponents(1027, 2, 0)]
-    assert postprocess(*with_extra(9, 1.0), "largest", [0]) == [ClassComponents(1000, 1, 729)]
+    assert postprocess(*with_extra(3, 0.1), "none", [900]) == [ClassComponents(1027, (1000, 27), 0)]
+    assert postprocess(*with_extra(9, 1.0), "largest", [0]) == [ClassComponents(1000, (1000,), 729)]
 
 
 @pytest.mark.parametrize("seed", range(20))

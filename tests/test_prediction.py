@@ -107,7 +107,10 @@ def test_monte_carlo_dropout_repeats_and_leaves_the_mask_alone(model):
 def test_volumes_and_flags_by_hand(model):
     def flags_of(labels):
         found = dict(zip(("big", "small"), postprocess(labels, labels, "none", (0, 0)), strict=True))
-        return class_flags(labels, found, mcnet.read_volume(SCAN).grid, model.card.plan)
+        flags = class_flags(
+            labels, model.card.classes, found, np.ones(2), mcnet.read_volume(SCAN).grid, model.card.plan
+        )
+        return {name: tuple(raised) for name, raised in flags.items()}
 
     box = np.zeros(forms.SHAPE, np.uint8)
     box[5:15, 5:15, 5:9] = 2

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import ndimage
 
-from mcnet.cohort.slices import Slices, drawn_slices, spread_slices, stacks_of, voxels_of
+from mcnet.cohort.slices import Slices, Stack, drawn_slices, spread_slices, stacks_of, voxels_of
 from mcnet.errors import Refusal
 from mcnet.imaging import Grid, Mask, ReadOptions
 
@@ -40,8 +40,18 @@ class Outline:
         return voxels_of(self.own_slices[value], self.mask.values.shape) | (self.mask.values > 0)
 
 
-def understood(source: object, mask: Mask, grid: Grid, options: ReadOptions) -> Outline:
-    """Work out what a mask leaves unknown, or refuse it if that is in doubt. `source` names it then."""
+def understood(source: object, mask: Mask, grid: Grid, options: ReadOptions, asks: bool = True) -> Outline:
+    """Work out what a mask leaves unknown.
+
+    Args:
+        source: Names the mask in a refusal.
+        mask: As it was read.
+        grid: Its scan's.
+        options: They may settle it.
+        asks: Whether to refuse a mask that could be one drawn slice or a flat structure. Otherwise it is complete.
+    """
+    if mask.is_unedited:
+        return Outline(mask)
     if options.outlines != COMPLETE and mask.ignored is None and mask.background is None:
         mask = _without_filler(source, mask, options)
     if options.outlines != COMPLETE and mask.background is not None:
@@ -55,7 +65,7 @@ def understood(source: object, mask: Mask, grid: Grid, options: ReadOptions) -> 
         )
     if options.outlines == COMPLETE or not mask.values.any():
         return Outline(mask)
-    return _sliced_or_complete(source, mask, grid, is_sliced=options.outlines == "slices")
+    return _sliced_or_complete(source, mask, grid, options.outlines == "slices", asks)
 
 
 def thinned(mask: Mask, axes: Sequence[int]) -> Outline:
@@ -91,13 +101,14 @@ def _partly_known(mask: Mask, known: np.ndarray, form: str) -> Outline:
     return Outline(mask, f"{form}, {100 * known.mean():.3g}% known", known)
 
 
-def _sliced_or_complete(source: object, mask: Mask, grid: Grid, is_sliced: bool) -> Outline:
+def _sliced_or_complete(source: object, mask: Mask, grid: Grid, is_sliced: bool, asks: bool) -> Outline:
     inside = mask.values > 0
     stacks = stacks_of(inside, grid.spacing)
     if is_sliced or any(stack.is_drawn_in_slices for stack in stacks):
         slices = drawn_slices(inside, stacks)
-        return Outline(mask, _in_words(slices), voxels_of(slices, grid.shape), _own_slices(mask.values, slices))
-    if any(stack.is_in_doubt for stack in stacks):
+        if is_sliced or _leave_gaps(slices):
+            return Outline(mask, _in_words(slices), voxels_of(slices, grid.shape), _own_slices(mask.values, slices))
+    elif asks and any(stack.is_in_doubt for stack in stacks):
         raise Refusal(
             f"{source}: its outlines are only one slice thick. If other slices were left undrawn, give --outlines "
             "slices; if that is all there is to outline, --outlines complete."
@@ -105,12 +116,22 @@ def _sliced_or_complete(source: object, mask: Mask, grid: Grid, is_sliced: bool)
     own = {}
     for value, box in enumerate(ndimage.find_objects(mask.values), 1):
         for stack in stacks_of(mask.values[box] == value, grid.spacing) if box else ():
-            if stack.is_continued and stack.runs >= _RUNS_OF_ONE_CLASS:
+            if stack.is_continued and stack.runs >= _RUNS_OF_ONE_CLASS and _holds_all(stack, mask.values[box] == value):
                 own[value] = frozenset((axis, index + box[axis].start) for axis, index in stack.slices)
     if not own:
         return Outline(mask)
     parts = (f"{mask.names.get(value, f'value {value}')} on {len(slices)} slices" for value, slices in own.items())
     return Outline(mask, f"complete, but for {' and '.join(parts)}", own_slices=own)
+
+
+def _holds_all(stack: Stack, inside: np.ndarray) -> bool:
+    return not (inside & ~voxels_of(stack.slices, inside.shape)).any()
+
+
+def _leave_gaps(slices: Slices) -> bool:
+    """A hollow shell has flat caps, but only a run of neighbouring slices holds the rest of it."""
+    inner = sum((axis, index - 1) in slices and (axis, index + 1) in slices for axis, index in slices)
+    return 2 * inner < len(slices)
 
 
 def _own_slices(values: np.ndarray, slices: Slices) -> dict[int, Slices]:

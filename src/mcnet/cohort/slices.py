@@ -52,14 +52,19 @@ def stacks_of(inside: np.ndarray, spacing: np.ndarray) -> list[Stack]:
 def _stack(inside: np.ndarray, axis: int, start: int, spacing: np.ndarray) -> Stack:
     planes = np.moveaxis(inside, axis, 0)
     squares = planes[:, 1:] & planes[:, :-1]
-    has_area = (squares[:, :, 1:] & squares[:, :, :-1]).any((1, 2))
+    counts = np.pad(np.count_nonzero(planes, (1, 2)), 1)
+    is_alone = (counts[1:-1] > 0) & (counts[:-2] + counts[2:] == 0)
+    has_area = (squares[:, :, 1:] & squares[:, :, :-1]).any((1, 2)) | is_alone
     slices = frozenset((axis, start + index) for index in np.flatnonzero(has_area).tolist())
     runs = np.flatnonzero(np.diff(has_area, prepend=False, append=False)).reshape(-1, 2)
     lengths = runs[:, 1] - runs[:, 0]
     if not (lengths <= _THIN).any():
         return Stack(slices, len(runs), False, 0)
-    areas = np.array([np.count_nonzero(planes[first:stop], (1, 2)).max() for first, stop in runs])
+    areas = np.array([counts[first + 1 : stop + 1].max() for first, stop in runs])
+    # A thin wall has an area on few slices too, but just as many voxels on the next.
+    stands_out = areas >= 2 * np.maximum(counts[runs[:, 0]], counts[runs[:, 1] + 1])
     flatness = np.sqrt(areas * np.delete(spacing, axis).prod()) / (lengths * spacing[axis])
+    flatness *= stands_out
     is_thin = (lengths <= _THIN) & (flatness >= _FLAT_IF_CONTINUED)
     is_continued = False
     for (one, other), (before, after) in zip(pairwise(range(len(runs))), pairwise(runs), strict=True):
@@ -67,7 +72,12 @@ def _stack(inside: np.ndarray, axis: int, start: int, spacing: np.ndarray) -> St
         if (is_thin[one] or is_thin[other]) and shared >= _CONTINUED * min(areas[one], areas[other]):
             is_continued = True
     is_mostly_thin = 2 * areas[is_thin].sum() >= areas.sum()
-    return Stack(slices, len(runs), is_continued and is_mostly_thin, float(flatness.max()) * (lengths.max() == 1))
+    return Stack(
+        slices,
+        len(runs),
+        is_continued and is_mostly_thin,
+        float(flatness.max()) * bool(lengths.max() == 1 and is_mostly_thin),
+    )
 
 
 def drawn_slices(inside: np.ndarray, stacks: Sequence[Stack]) -> Slices:

@@ -201,7 +201,8 @@ def channel_onto_grid(source: object, channel: Volume, grid: Grid) -> tuple[np.n
             return onto_grid(source, channel, grid, "same")
     except GridMismatch:
         pass
-    have_places = own.geometry == grid.geometry == "world" and own.is_placeholder == grid.is_placeholder
+    header_is_lost = own.shape == grid.shape and own.is_placeholder != grid.is_placeholder
+    have_places = own.geometry == grid.geometry == "world" and not header_is_lost
     if not have_places or max(_share_inside(own, grid), _share_inside(grid, own)) < _LEAST_OVERLAP:
         raise Refusal(
             f"{source}: its grid is {own}, but the first channel's is {grid}, and they do not cover the same place. "

@@ -185,7 +185,7 @@ class Model:
         shared_flags = scan_flags(grid, plan, unlike)
         flags = {
             name: own | shared_flags
-            for name, own in class_flags(indices, classes, found, confidence, grid, plan).items()
+            for name, own in class_flags(indices, classes, found, confidence.stability, grid, plan).items()
         }
         return Segmentation(
             mask=Volume(reorientation.undo(classes.user_values(indices)), grid, by_model=True),

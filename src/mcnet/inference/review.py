@@ -61,7 +61,7 @@ def class_flags(
     indices: np.ndarray,
     classes: Classes,
     found: Mapping[str, ClassComponents],
-    confidence: Confidence,
+    stability: np.ndarray,
     grid: Grid,
     plan: Plan,
 ) -> dict[str, dict[str, str]]:
@@ -71,12 +71,12 @@ def class_flags(
         indices: Along the network's axes.
         classes: The model's.
         found: What post-processing says of each class or region.
-        confidence: Of the same scan.
+        stability: Of each class.
         grid: The scan's.
         plan: Says what the outlined scans have.
     """
     at_edge = np.unique(np.concatenate([np.moveaxis(indices, axis, 0)[[0, -1]].ravel() for axis in range(3)]))
-    unit, stability = "mL" if grid.measured else "voxels", confidence.stability
+    unit = "mL" if grid.measured else "voxels"
     flags: dict[str, dict[str, str]] = {}
     for number, (name, members) in enumerate(classes.measured.items()):
         one, raised = found[name], flags.setdefault(name, {})

@@ -62,7 +62,7 @@ def evaluate(
         has_values = declared or found.models_classes or predicted_mask.names
         if not has_values and true_mask.has_no_values and len(true_mask.names) > 1:
             raise Refusal(f"{pair.true}: its structures have no values to match by. Give them some in dataset.json.")
-        outline = understood(pair.true, true_mask, grid, options)
+        outline = understood(pair.true, true_mask, grid, options, asks=False)
         true_values |= _values_in(met.values_of(pair.true, outline.mask))
         predicted = met.values_of(pair.predicted, predicted_mask)
         predicted_values |= _values_in(predicted)

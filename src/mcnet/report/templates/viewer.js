@@ -22,7 +22,8 @@ async function startViewer() {
     clipPlaneColor: [0, 0, 0, 0], isRadiologicalConvention: true, sagittalNoseLeft: true, isNearestInterpolation: true,
     multiplanarShowRender: niivue.SHOW_RENDER.ALWAYS, multiplanarLayout: niivue.MULTIPLANAR_TYPE.GRID,
     multiplanarEqualSize: true, showAllOrientationMarkers: true, showLegend: false, dragAndDropEnabled: false,
-    dragMode: niivue.DRAG_MODE.pan, loadingText: "", logLevel: "error",
+    dragMode: niivue.DRAG_MODE.none, loadingText: "", logLevel: "error",
+    mouseEventConfig: { leftButton: { primary: niivue.DRAG_MODE.crosshair }, rightButton: niivue.DRAG_MODE.pan, centerButton: niivue.DRAG_MODE.pan },
   });
   const canvas = dialog.querySelector("canvas");
   await started.attachToCanvas(canvas);
