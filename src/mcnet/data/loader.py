@@ -56,6 +56,7 @@ class Loader:
         self.foreground += [[] for _ in store.unlabelled]
         partial = set(store.partial.values())
         self._drawn = {scan: sample_points(store.labels(scan).codes != UNKNOWN) for scan in partial}
+        self._has_strokes = store.cohort.drawing == "strokes"
         has_open_classes = not store.possible[:, config.spec.classes :].all()
         self._possible = torch.from_numpy(store.possible).to(self.device) if has_open_classes else None
         self.unlabelled_used: set[int] = set()
@@ -128,7 +129,9 @@ class Loader:
                 if self.pseudo_labels and scan in self.store.unlabelled:
                     scan = self.pseudo_labels.admitted(scan, step)
                     foreground = self.pseudo_labels.foreground(scan)
-                placements.append(self.sampler.place(scan, foreground, scans, number, self._drawn.get(scan, [])))
+                # Strokes lie near the target. Only patches from elsewhere show a method the rest of the scan.
+                drawn = [] if self._has_strokes and number % 4 == 2 else self._drawn.get(scan, [])
+                placements.append(self.sampler.place(scan, foreground, scans, number, drawn))
         return placements
 
     def search_foreground(self, network: VNet, step: int) -> None:
