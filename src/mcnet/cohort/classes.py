@@ -28,12 +28,13 @@ class Classes:
     @classmethod
     def of_regions(cls, regions: dict[str, tuple[int, ...]]) -> "Classes":
         """Each value is a class, named after the smallest region that holds it."""
+        largest_first = tuple(sorted(regions.items(), key=lambda region: (-len(region[1]), region[1])))
         names: dict[int, str] = {}
-        for name, values in sorted(regions.items(), key=lambda region: len(region[1]), reverse=True):
+        for name, values in largest_first:
             names |= {value: f"{name} ({value})" if len(values) > 1 else name for value in values}
         classes = cls.of(names)
         has_unions = any(len(values) > 1 for values in regions.values())
-        return cls(classes.values, classes.names, tuple(regions.items())) if has_unions else classes
+        return cls(classes.values, classes.names, largest_first) if has_unions else classes
 
     @property
     def indices(self) -> range:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mcnet.cohort import Classes, Plan
+from mcnet.cohort.classes import among
 from mcnet.cohort.plan import Usual
 from mcnet.errors import amount
 from mcnet.imaging import Grid
@@ -22,9 +23,12 @@ UNORIENTED = "orientation unknown"
 
 _VOLUME_FACTOR = 1.5
 """Beyond the outlined scans' range. The fewer they are, the less that range says, so with one it is squared."""
-_PIECE = 0.05
+_PIECE = 0.15
 """The share of a class from which a component counts, or what post-processing removed."""
-_STABLE = 0.8
+_CUT = 0.15
+"""The area on one face of the scan that counts, as a share of a side of a cube of the same volume."""
+_STABLE = 0.78
+"""It and the two shares were chosen on training scans whose masks were hidden, in runs with one mask."""
 
 
 class Confidence:
@@ -75,7 +79,7 @@ def class_flags(
         grid: The scan's.
         plan: Says what the outlined scans have.
     """
-    at_edge = np.unique(np.concatenate([np.moveaxis(indices, axis, 0)[[0, -1]].ravel() for axis in range(3)]))
+    faces = [face for axis in range(3) for face in np.moveaxis(indices, axis, 0)[[0, -1]]]
     unit = "mL" if grid.measured else "voxels"
     flags: dict[str, dict[str, str]] = {}
     for number, (name, members) in enumerate(classes.measured.items()):
@@ -89,7 +93,8 @@ def class_flags(
         if not one.voxels:
             raised[EMPTY] = f"0 {unit}; {outlined}" if largest else "none found; the outlined scans have it"
             continue
-        if np.isin(members, at_edge).any() and not usual.at_edge:
+        cut = max(np.count_nonzero(among(face, members)) for face in faces)
+        if cut > _CUT * one.voxels ** (2 / 3) and not usual.at_edge:
             raised[AT_EDGE] = "it may be cut off" + ("; in no outlined scan does it come near" if plan.usual else "")
         pieces = sum(piece >= _PIECE * one.voxels for piece in one.component_voxels)
         if pieces > usual.pieces:
@@ -104,7 +109,7 @@ def class_flags(
         if largest and not smallest / factor <= size <= largest * factor:
             raised[ODD_VOLUME] = f"{amount(size)} {unit}; {outlined}"
         if (least := min(stability[index - 1] for index in members)) < _STABLE:
-            raised[UNSTABLE] = f"its stability is {least:.2f}; that of a good mask is mostly above {_STABLE}"
+            raised[UNSTABLE] = f"stability {least:.2f}; good masks have {_STABLE} or more"
     return flags
 
 
