@@ -15,7 +15,7 @@ _STEPS_FOR_A_MASK = 250
 _SHORTEST_ROUND = 400
 _LEAST_TRUSTED_SHARE = 0.4
 _USUAL_ROUNDS = 2
-_EDGE_WEIGHTS = {"complete": 0.0, "slices": 3.0, "strokes": 8.0}
+_EDGE_WEIGHTS = {"complete": 0.0, "slices": 1.0, "strokes": 8.0}
 _EDGE_RAMP = 0.25
 """The share of a round over which that weight rises."""
 
@@ -40,7 +40,7 @@ class MCNetST(Method):
     temperature: float = 0.1
     """Of the sharpening."""
     edge_weight: float | None = None
-    """Of drawing borders to the image's edges. Default: 0 for complete masks, 3 for slices and 8 for strokes."""
+    """Of drawing borders to the image's edges. Default: 0 for complete masks, 1 for slices and 8 for strokes."""
     with_dice: bool | None = None
     """Whether the masks' loss has a Dice term beside cross-entropy. Default: on, except for strokes."""
 
