@@ -127,10 +127,15 @@ def test_a_value_that_fills_the_scan_is_not_learned_as_an_organ(tmp_path):
 
 
 def test_a_class_on_slices_of_its_own_is_unknown_on_the_others(tmp_path):
-    big, small = voxels_of({(2, 5), (2, 9)}, SHAPE), voxels_of({(2, 14), (2, 17)}, SHAPE)
-    labels = labels_of(nifti(tmp_path / "a.nii", LABELS * (big | small)))
-    assert np.array_equal(labels.known((1,)), big | (small & (LABELS == 2)))
-    assert np.array_equal(labels.known((2,)), small | (big & (LABELS == 1)))
+    big, small = voxels_of({(2, 5), (2, 12)}, SHAPE), voxels_of({(2, 9), (2, 16)}, SHAPE)
+    drawn = NESTED * np.where(NESTED == 1, big, small)
+    labels = labels_of(nifti(tmp_path / "a.nii", drawn))
+    assert np.array_equal(labels.known((1,)), big | (drawn == 2))
+    assert np.array_equal(labels.known((2,)), small | (drawn == 1))
+
+    # One after the other along the axis, they are simply absent from each other's slices.
+    slices = voxels_of({(2, 5), (2, 9), (2, 14), (2, 17)}, SHAPE)
+    assert np.array_equal(labels_of(nifti(tmp_path / "b.nii", LABELS * slices)).known((1,)), slices)
 
 
 def test_no_file_means_not_drawn_and_an_empty_one_absent(tmp_path):

@@ -1,6 +1,7 @@
 """What is outlined: the classes that a network tells apart, and the structures that are measured."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -57,16 +58,17 @@ class Classes:
         indices = dict(zip(self.values, self.indices, strict=True))
         return {name: tuple(indices[value] for value in values) for name, values in self.measured_values.items()}
 
+    @cached_property
+    def _indices(self) -> dict[int | str, int]:
+        """By value, by name, and by what we call a class until the user names it."""
+        found: dict[int | str, int] = {}
+        for index, value in enumerate(self.values, 1):
+            found[value] = found[f"label {value}"] = index
+        return found | {plain_name(name): index for index, name in enumerate(self.names, 1)}
+
     def index(self, value: int, name: str | None) -> int | None:
         """The class of a mask's value: by its name where the mask gives one, else by the value itself."""
-        known = [plain_name(text) for text in self.names]
-        if name is not None and plain_name(name) in known:
-            return known.index(plain_name(name)) + 1
-        if name is not None:
-            # What we call a class until the user names it.
-            word, _, number = plain_name(name).partition(" ")
-            value = int(number) if word == "label" and number.isdecimal() else 0
-        return self.values.index(value) + 1 if value in self.values else None
+        return self._indices.get(value if name is None else plain_name(name))
 
     def to_indices(self, source: object, mask: Mask) -> np.ndarray:
         """A mask as class indices. `source` names it in a refusal."""

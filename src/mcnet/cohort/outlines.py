@@ -135,7 +135,7 @@ def _leave_gaps(slices: Slices) -> bool:
 
 
 def _own_slices(values: np.ndarray, slices: Slices) -> dict[int, Slices]:
-    """A class that skips a slice between two of its own, or shares none with another, was not drawn with the rest."""
+    """A class that skips a slice between two of its own was drawn by itself, and then so is one that shares none."""
     on_slice = {}
     for axis, index in slices:
         plane = np.moveaxis(values, axis, 0)[index]
@@ -143,13 +143,13 @@ def _own_slices(values: np.ndarray, slices: Slices) -> dict[int, Slices]:
         if crossings is not None:
             plane = plane[~np.moveaxis(crossings, axis, 0)[index]]
         on_slice[axis, index] = set(np.unique(plane[plane > 0]).tolist())
-    own = {}
-    for value in set().union(*on_slice.values()):
-        has = frozenset(place for place in slices if value in on_slice[place])
-        skips = any(_lies_between(place, has) for place in slices - has)
-        if has != slices and (skips or all(len(on_slice[place]) == 1 for place in has)):
-            own[value] = has
-    return own
+    has = {
+        value: frozenset(place for place in slices if value in on_slice[place])
+        for value in set().union(*on_slice.values())
+    }
+    skipping = {value for value, own in has.items() if any(_lies_between(place, own) for place in slices - own)}
+    alone = {value for value, own in has.items() if all(len(on_slice[place]) == 1 for place in own)}
+    return {value: has[value] for value in sorted(skipping | alone)} if skipping else {}
 
 
 def _lies_between(place: tuple[int, int], slices: Slices) -> bool:

@@ -22,7 +22,7 @@ def _offsets(axes: list[int]) -> list[dict[int, int]]:
 def edge_loss(probabilities: Tensor, images: Tensor, valid: Tensor, axes: list[int]) -> Tensor:
     """The chance that two neighbours get different classes, weighted by how alike they look.
 
-    This is the Potts model, as Obukhov et al. (2019) use it for scribbles, on a few neighbours along `axes`.
+    This is the Potts model, on a few neighbours along `axes`.
     """
     images, terms = images.contiguous(), []
     for offset in _offsets(axes):
