@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from itertools import combinations
 
 import forms
@@ -14,6 +15,7 @@ from skimage.color import deltaE_ciede2000, rgb2lab
 
 import mcnet
 from mcnet.imaging.exports import class_colour
+from mcnet.report.page import Report, write_report
 from mcnet.report.viewer import viewer_file, write_viewer
 from mcnet.report.views import UNCERTAINTY_COLOUR, View
 
@@ -146,6 +148,23 @@ def test_the_viewer(page, report, tmp_path):
     page.goto(shutil.copy(report, tmp_path / "mailed.html").as_uri())
     page.locator("button.open").first.click()
     expect(page.locator("[role=status]")).to_contain_text("beside its own viewer folder")
+
+
+def test_a_large_cohort_shows_its_first_rows_and_all_the_rest_on_request(page, report, tmp_path):
+    one = mcnet.CaseResult(**json.loads((report.parent / "details/z9.json").read_text())["result"])
+    results = [replace(one, name=f"</noscript>{number}") for number in range(130)]
+    card = mcnet.load(report.parent).card
+    write_report(tmp_path / "large.html", Report(card.classes, card.training, {}, [], results, [], None))
+    page.goto((tmp_path / "large.html").as_uri())
+    assert len(column(page, 1)) == 100
+    page.fill("#filter", ">129")
+    assert (column(page, 2), page.locator("article:visible").count()) == (["</noscript>129"], 1)
+    page.fill("#filter", "")
+    page.emulate_media(media="print")
+    assert len(column(page, 1)) == page.locator("article").count() == 130
+    page.emulate_media(media="screen")
+    page.click("#all")
+    assert len(column(page, 1)) == 130
 
 
 def test_no_two_of_16_classes_look_alike_nor_like_the_uncertainty():
