@@ -97,8 +97,7 @@ async function openCase(article) {
   viewer.volumes = await Promise.all([layer("grey", "gray"), layer("mask", "gray"), layer("uncertainty", "uncertainty")]);
   [viewer.back, ...viewer.overlays] = viewer.volumes;
   Object.assign(viewer.volumes[0], { cal_min: 0 });
-  // With this type, values under the minimum fade out.
-  Object.assign(viewer.volumes[2], { cal_min: 64, cal_max: 128, colormapType: 2 });
+  Object.assign(viewer.volumes[2], { cal_min: 32, cal_max: 128 });
   viewer.opts.isOrientationTextVisible = scan.oriented;
   scan.planes.forEach((plane, number) => Object.assign(sliders[number], { max: plane.numbers.length - 1, value: plane.start }));
   control("zoom").value = 1;
