@@ -142,7 +142,7 @@ def _sized(request: Request, cohort: Cohort) -> Request:
     sized = request.sized_for(cohort)
     if request.uses_unlabelled and not sized.uses_unlabelled and cohort.unlabelled:
         if cohort.drawing != "complete":
-            note(f"Self-training does harm with masks drawn in {cohort.drawing}, so the unlabelled scans are left out.")
+            note(f"Self-training is unreliable with {cohort.drawing}, so the unlabelled scans are left out.")
         else:
             note("This budget is too short to learn from the unlabelled scans, so it all goes to the labelled ones.")
     return sized
