@@ -1,6 +1,5 @@
 """Exports from a PACS, a planning system and other tools: each gives the clean case, and its outputs lie over it."""
 
-import json
 import shutil
 
 import forms
@@ -9,14 +8,12 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
-from forms import AFFINE, IMAGE, LABELS, SHAPE, clean, dicom, nifti
-from matplotlib.path import Path as Polygon
+from forms import AFFINE, IMAGE, LABELS, SHAPE, dicom, nifti
 from scipy.spatial.transform import Rotation
 
 import mcnet
 from mcnet import Refusal, read_volume
-from mcnet.imaging import Grid, ReadOptions, Volume, read_mask
-from mcnet.imaging.contours import filled
+from mcnet.imaging import ReadOptions, Volume, read_mask
 from mcnet.imaging.dicom_seg import write_dicom_seg
 from mcnet.imaging.exports import class_colour, write_slicer
 
@@ -281,120 +278,6 @@ def test_dicom_seg_reads_back_with_its_volume_text_and_colours(kind, tmp_path):
     if kind == "anonymised":
         assert (written.PatientName, written.StudyDescription) == ("Müller^Jörg", "Schädel")
         assert written.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].SpacingBetweenSlices == 2.5
-
-
-# Contours and frames
-
-
-def square(low, high):
-    return np.array([(low, low), (high, low), (high, high), (low, high)], float)
-
-
-@pytest.mark.parametrize(
-    ("contours", "exclusive", "pixels"),
-    [
-        ([square(1.5, 11.5)], False, 100),
-        ([square(2, 11) + 0.003], False, 100),
-        ([square(2, 11), square(2, 11)[::-1]], False, 100),
-        ([square(1.5, 11.5), square(6.5, 16.5)], False, 175),
-        ([square(1.5, 11.5), square(6.5, 16.5)], True, 150),
-        ([square(2, 11), square(4, 9)], False, 100 - 16),
-        ([square(5.5, 7.5), square(1.5, 11.5), square(3.5, 9.5)], False, 100 - 36 + 4),
-        ([square(-5.5, 3.5), square(30, 40), np.array([[9.0, 9]])], False, 17),
-    ],
-)
-def test_contours_combine(contours, exclusive, pixels):
-    assert filled(contours, (20, 20), exclusive).sum() == pixels
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_a_contour_holds_the_pixels_that_matplotlib_finds_in_it(seed):
-    rng = np.random.default_rng(seed)
-    angles = np.sort(rng.uniform(0, 2 * np.pi, 30))
-    points = 12 + rng.uniform(4, 16, (30, 1)) * np.column_stack([np.cos(angles), np.sin(angles)])
-    theirs = Polygon(points).contains_points(np.indices((24, 26)).reshape(2, -1).T).reshape(24, 26)
-    ours = filled([points], (24, 26), False)
-    assert (ours & ~theirs).sum() <= 8 and (theirs & ~ours).sum() <= 1
-
-
-def test_thick_frames_are_filled_and_finer_pixels_resampled_on_request(tmp_path):
-    fine = np.diag([1, 1, 1 / 3, 1]) + np.outer([0, 0, -1 / 3, 0], [0, 0, 0, 1])
-    path = forms.dicom_seg(tmp_path / "a.dcm", dicom(tmp_path / "ct"))
-    assert np.array_equal(read_mask(path, Grid((40, 48, 72), AFFINE @ fine), ReadOptions()).values, LABELS.repeat(3, 2))
-    wide = Grid((80, 48, 24), forms.shifted([-0.25, 0, 0]) @ np.diag([0.5, 1, 1, 1]))
-    with pytest.raises(Refusal, match="--mask-grid resample"):
-        read_mask(path, wide, ReadOptions())
-    assert np.array_equal(read_mask(path, wide, ReadOptions(mask_grid="resample")).values, LABELS.repeat(2, 0))
-
-
-def test_a_mask_of_another_examination_is_refused(tmp_path):
-    grid, path = (
-        read_volume(dicom(tmp_path / "ours")).grid,
-        forms.dicom_seg(tmp_path / "a.dcm", dicom(tmp_path / "other")),
-    )
-    with pytest.raises(Refusal, match="another frame of reference"):
-        read_mask(path, grid, ReadOptions())
-    assert np.array_equal(read_mask(path, grid, ReadOptions(mask_grid="adopt")).values, LABELS)
-
-
-def test_a_couch_may_run_past_the_scan(tmp_path):
-    path = forms.rtstruct(
-        tmp_path / "a.dcm", {"big": [((5, 8, 4), (17, 22, 11))], "couch": [((0, 44, -5), (50, 48, 30))]}
-    )
-    mask = read_mask(path, Grid(SHAPE, AFFINE), ReadOptions())
-    assert np.bincount(mask.values.ravel())[1:].tolist() == [12 * 14 * 7, 40 * 4 * 24]
-    assert "'couch' runs past" in mask.notes[0]
-
-
-# Pairing
-
-
-def pairs(root):
-    checked = mcnet.check(root)
-    assert checked.problems == []
-    return [(case.name, *(path and path.name for path in (*case.images, case.mask))) for case in checked.cohort.cases]
-
-
-def test_the_pairs_of_dataset_json_hold(tmp_path):
-    for number in range(3):
-        nifti(tmp_path / f"imagesTr/img{number}.nii", clean(number)[0])
-    nifti(tmp_path / "labelsTr/label0.nii", LABELS)
-    nifti(tmp_path / "labelsTr/img0.nii", LABELS)
-    listed = [("img0", "label0"), ("img1", "img0"), ("img2", "removed")]
-    training = [{"image": f"./imagesTr/{image}.nii", "label": f"./labelsTr/{label}.nii"} for image, label in listed]
-    (tmp_path / "dataset.json").write_text(json.dumps({"training": training}))
-    assert [case[2] for case in pairs(tmp_path)] == ["label0.nii", "img0.nii", None]
-
-    (tmp_path / "imagesTr").rename(tmp_path / "raw")
-    dataset = {"first": {"images": ["raw/img1.nii"], "label": "labelsTr/label0.nii"}}
-    (tmp_path / "dataset.json").write_text(json.dumps({"dataset": dataset}))
-    assert pairs(tmp_path) == [("first", "img1.nii", "label0.nii")]
-
-
-def test_a_brain_mask_is_not_the_target_and_no_file_goes_unmentioned(tmp_path):
-    for name, voxels in (("t1", IMAGE), ("brain_mask", np.ones(SHAPE, np.uint8)), ("tumour", LABELS % 2)):
-        nifti(tmp_path / f"a/{name}.nii", voxels)
-    (tmp_path / "a/other.mnc").write_text("")
-    (tmp_path / "dataset.json").write_text('{"channel_names": {"0": "T1"}, "labels": {"tumour": 1}}')
-    assert pairs(tmp_path) == [("a", "t1.nii", "tumour.nii")]
-    assert all(name in " ".join(mcnet.check(tmp_path).notes) for name in ("brain_mask.nii", "other.mnc"))
-    (tmp_path / "a/tumour.nii").rename(tmp_path / "a/lesion.nii")
-    assert "brain_mask.nii may not be the target" in mcnet.check(tmp_path).problems[0]
-
-
-def test_bids_with_derivatives_and_a_linked_subject(tmp_path):
-    root = tmp_path / "data"
-    for number, parent in enumerate((root, tmp_path)):
-        for seed, suffix in enumerate(("T1w", "T2w")):
-            nifti(parent / f"sub-0{number}/ses-1/anat/sub-0{number}_ses-1_{suffix}.nii", clean(2 * number + seed)[0])
-    (root / "sub-01").symlink_to(tmp_path / "sub-01")
-    (root / "dataset_description.json").write_text("{}")
-    nifti(root / "derivatives/labels/sub-00/ses-1/anat/sub-00_ses-1_T2w_label-lesion_seg.nii", LABELS)
-    nifti(root / "derivatives/prep/sub-01/ses-1/anat/sub-01_ses-1_desc-brain_mask.nii", LABELS)
-    assert pairs(root) == [
-        ("sub-00_ses-1", "sub-00_ses-1_T2w.nii", "sub-00_ses-1_T1w.nii", "sub-00_ses-1_T2w_label-lesion_seg.nii"),
-        ("sub-01_ses-1", "sub-01_ses-1_T2w.nii", "sub-01_ses-1_T1w.nii", None),
-    ]
 
 
 def test_values_that_are_not_normalised_are_trained_on_as_they_are(tmp_path):

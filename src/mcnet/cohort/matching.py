@@ -34,10 +34,12 @@ class ClassesSoFar:
     def labels_of(self, source: object, outline: Outline, options: ReadOptions) -> Labels:
         """What a mask says of `classes`, once that has its classes too."""
         mask, own_slices = outline.mask, outline.own_slices
-        values = self.values_of(source, mask)
         if mask.names:
             table = self._table(source, mask)
+            values = table[mask.values]
             own_slices = {int(table[value]): slices for value, slices in own_slices.items()}
+        else:
+            values = self._bare(mask)
         # A class that has no name is none that this mask could have named.
         nameless = tuple(name for value, name in self.names.items() if name == _unnamed(value) and mask.stated_names)
         shared = Mask(values, stated_names=mask.stated_names + nameless)
