@@ -107,7 +107,7 @@ def time_windows(cohort: Cohort, device: torch.device, folder: Path | None, flag
             for module in network.modules():
                 if isinstance(module, torch.nn.BatchNorm3d):
                     module.momentum = 1.0
-            network(trainer.loader.batch(0, (1, 0), [0.0] * 4).images)
+            network(trainer.loader.cut(0, (1, 0), [0.0] * 4).images)
         testing = Testing("paper", trainer.config.testing.window_stride, (0, 1), "none")
         model = Model(Card(plan, cohort.classes, cohort.channels, network.spec, testing, {}), network, "", device)
     scan, card, found = cohort.scorable[0].read(1, cohort.options), model.card, {}

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from test_methods import CPU, request_for, trainer_for
+from test_methods import CPU, batch_from, request_for, trainer_for
 
 import mcnet
 from mcnet.cohort.labels import UNKNOWN, Labels, plain_codes
@@ -101,7 +101,7 @@ def test_a_second_piece_is_unknown_unless_an_outline_has_one(one_mask, monkeypat
     labels = trainer.loader.pseudo_labels = labels_from(trainer, monkeypatch, [two] * 8)
     assert np.bincount(labels.masks.block(1).ravel())[[1, 2, UNKNOWN]].tolist() == [6**3, 0, 5**3]
 
-    batch = trainer.loader.batch(0, (2, 2), [0.0] * 4)
+    batch = batch_from(trainer.loader, 0, (2, 2))
     targets = torch.cat([batch.targets, batch.pseudo_labels])
     logits = torch.zeros_like(targets, requires_grad=True)
     segmentation_loss(logits, targets, batch).backward()
@@ -153,7 +153,7 @@ def test_only_the_fewest_masks_get_other_contrasts(phantoms, masks, recipe, shar
 def test_ct_keeps_its_contrast(one_mask):
     def images(cohort, share):
         loader = trainer_for(cohort, "supervised", random_convolution=share, texture=0.0, intensity=0.0).loader
-        batch = loader.batch(0, (2, 0), [0.0] * 4)
+        batch = batch_from(loader, 0, (2, 0))
         return batch.images * torch.nn.functional.interpolate(batch.valid, batch.images.shape[2:])
 
     as_ct = replace(one_mask, channels=("CT",))

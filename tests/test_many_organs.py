@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from test_methods import CPU, trainer_for
+from test_methods import CPU, batch_from, trainer_for
 from test_planning import cohort_of
 from torch.nn import functional as F
 
@@ -28,7 +28,7 @@ def test_sampled_targets_and_logits_are_the_full_ones_at_the_same_voxels(cohort)
     sampling, full = (trainer_for(cohort, "supervised", sample_voxels=choice) for choice in (True, False))
     network, stem, seen = sampling.nets.student, sampling.config.spec.stem, set()
     for step in range(math.prod(stem)):
-        few, every = (trainer.loader.batch(step, (2, 0), [0.0] * 4) for trainer in (sampling, full))
+        few, every = (batch_from(trainer.loader, step, (2, 0)) for trainer in (sampling, full))
         few_logits, every_logit = network(few.images, few.sampled).logits[0], network(few.images).logits[0]
         for patch, number in enumerate(few.sampled.tolist()):
             x, y, z = np.unravel_index(number, stem)
@@ -44,7 +44,7 @@ def test_a_subclass_gets_every_voxel_unless_it_asks_for_a_sample(cohort):
     class Own(METHODS["supervised"]):
         name = "own"
 
-    batch = trainer_for(cohort, Own()).loader.batch(0, (2, 0), [0.0] * 4)
+    batch = batch_from(trainer_for(cohort, Own()).loader, 0, (2, 0))
     assert (len(batch.sampled), batch.targets.shape[2:]) == (0, batch.images.shape[2:])
 
 

@@ -40,10 +40,14 @@ def trainer_for(cohort, method, recipe="auto", **flags):
     return make_trainer(cohort, request.method, request.resolved(cohort), Ranks(CPU), None)
 
 
+def batch_from(loader, step, counts, clock=(0.0,) * 4):
+    return loader.batch_of(loader.cut(step, counts, clock), counts[0])
+
+
 def last_phase(trainer):
     phase = trainer.phases[-1]
     trainer.loader.set_teacher(phase.teacher and trainer.nets.teacher, 0)
-    return phase, trainer.loader.batch(0, phase.patches, [1.0] * 4)
+    return phase, batch_from(trainer.loader, 0, phase.patches, [1.0] * 4)
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -81,7 +85,7 @@ def test_a_step_never_reads_a_value_on_the_host(name, cohort):
     for phase in trainer.phases:
         trainer.loader.set_teacher(phase.teacher and trainer.nets.teacher, 0)
         batch = tree_map_only(
-            torch.Tensor, lambda tensor: tensor.to("meta"), trainer.loader.batch(0, phase.patches, [1.0] * 4)
+            torch.Tensor, lambda tensor: tensor.to("meta"), batch_from(trainer.loader, 0, phase.patches, [1.0] * 4)
         )
         for update in phase.updates:
             assert all(term.is_meta and term.ndim == 0 for term in update.losses(nets, batch).values())

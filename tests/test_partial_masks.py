@@ -9,7 +9,7 @@ import pytest
 import torch
 from forms import AFFINE, IMAGE, LABELS, SHAPE, clean, nifti, plain_cohort, slicer
 from PIL import Image
-from test_methods import last_phase, request_for, trainer_for
+from test_methods import batch_from, last_phase, request_for, trainer_for
 
 import mcnet
 from mcnet.cohort import Case, Classes
@@ -225,7 +225,7 @@ def test_a_batch_says_for_each_class_what_is_known(mixed):
     cohort = valid_cohort(mixed, ReadOptions(), None)
     cohort = replace(cohort, cases=cohort.cases[2:3] + cohort.cases[:1])
     loader = trainer_for(cohort, "supervised", rotation=0.0, patch=(16, 32, 32)).loader
-    batch, scans = loader.batch(0, (2, 0), [0.0] * 4), [one.scan for one in loader.placements(0, (2, 0))]
+    batch, scans = batch_from(loader, 0, (2, 0)), [one.scan for one in loader.placements(0, (2, 0))]
     known, big, valid = (values[scans.index(0)] for values in (batch.known, batch.targets[:, 1], batch.valid[:, 0]))
     assert torch.equal(known[1], valid)
     assert torch.equal(known[2], big) and torch.equal(known[0], big) and big.any()

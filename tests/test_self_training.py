@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import ndimage
-from test_methods import CPU, trainer_for
+from test_methods import CPU, batch_from, trainer_for
 from test_resume import stopped, weights
 
 import mcnet
@@ -54,7 +54,7 @@ def test_pseudo_labels_are_the_teachers_masks_post_processed_as_asked(
         True
     ] * 4  # Three to calibrate.
     loader = trainer.loader
-    batch, placement = loader.batch(1, (2, 2), [0.0] * 4), loader.placements(1, (2, 2))[3]
+    batch, placement = batch_from(loader, 1, (2, 2)), loader.placements(1, (2, 2))[3]
     assert (batch.labelled, len(batch.targets), len(batch.pseudo_labels)) == (slice(0, 2), 2, 2)
     cutter = Cutter([placement], [tuple(slice(0, side) for side in truth.shape)], trainer.config.plan.patch, CPU)
     expected = cutter.cut([torch.tensor(truth)[None]], nearest=True)[0, 0]
@@ -88,7 +88,7 @@ def test_sparse_pseudo_labels_resume_from_disk_as_they_run_in_memory(phantoms, t
 
 def test_the_loss_is_its_formula(hidden):
     trainer = trainer_for(hidden, "mcnet-st", consistency_weight=3.0, temperature=0.5, sample_voxels=False)
-    batch = trainer.loader.batch(0, (2, 0), [0.25] * 4)
+    batch = batch_from(trainer.loader, 0, (2, 0), [0.25] * 4)
     inside = batch.valid[:, 0] > 0
     a, b = (logits.softmax(1).movedim(1, -1)[inside] for logits in trainer.nets.student(batch.images).logits)
     y = batch.targets.movedim(1, -1)[inside]

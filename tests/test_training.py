@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from forms import LABELS, clean, nifti, plain_cohort
-from test_methods import request_for, trainer_for
+from test_methods import batch_from, request_for, trainer_for
 
 import mcnet
 from mcnet.data.cutting import Cutter, source_box
@@ -66,7 +66,7 @@ def test_masks_follow_their_images_and_padding_is_marked(tmp_path):
     cohort = valid_cohort(plain_cohort(tmp_path), ReadOptions(), None)
     trainer = trainer_for(cohort, "mcnet", patch=(32, 64, 64), rotation=90.0, sample_voxels=False)
     for step in range(4):
-        batch = trainer.loader.batch(step, (2, 2), [0.0] * 4)
+        batch = batch_from(trainer.loader, step, (2, 2))
         images, valid = batch.images[:2, 0], batch.valid[:2, 0] > 0
         assert 0.1 < valid.float().mean() < 0.6
         assert not images[~valid].any()

@@ -18,12 +18,12 @@ sys.addaudithook(lambda event, details: event == "os.rename" and written.append(
 step = Stepper.step
 
 
-def watched(stepper, batch, progress):
+def watched(stepper, batch, rate):
     patches.append(float(batch.images.sum()))
     networks[:] = [stepper.nets]
     if rank == 1 and stop_at == [len(patches)]:
         signal.raise_signal(signal.SIGTERM)
-    return step(stepper, batch, progress)
+    return step(stepper, batch, rate)
 
 
 Stepper.step = watched

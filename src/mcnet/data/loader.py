@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,6 +26,18 @@ _FOREGROUND_SEARCH_COST = 0.05
 """The share of the time that may go into finding the foreground of unlabelled scans."""
 
 Reads = list[tuple[int, Box]]
+
+
+class Patches(NamedTuple):
+    """A step's patches as they are cut from the scans. All later work is the same at every step."""
+
+    images: Tensor
+    labels: Tensor
+    """The codes plus 1, so that 0 can mean padding."""
+    known: Tensor
+    extras: Tensor
+    sampled: Tensor
+    clock: Tensor
 
 
 class Loader:
@@ -81,7 +93,7 @@ class Loader:
         if teacher is not None:
             self.pseudo_labels = PseudoLabels(self.store, self.config, teacher, self.device, start, trusted_share)
 
-    def batch(self, step: int, counts: tuple[int, int], clock: Sequence[float]) -> Batch:
+    def cut(self, step: int, counts: tuple[int, int], clock: Sequence[float]) -> Patches:
         """One step's patches.
 
         Args:
@@ -95,27 +107,31 @@ class Loader:
         cutter = Cutter(placements, [box for _, box in reads], self.config.plan.patch, self.device)
         images = cutter.cut(self._images(reads, step, counts))
         sampled, parts = self._sampled_voxels(step, len(reads))
-        # One is added to each class index, so that 0 can mean padding.
         labels = cutter.cut([self._mask(scan, box).short() + 1 for scan, box in reads], nearest=True, parts=parts)
         extras = images[:, :0]
         if self._make_extras:
             extras = cutter.cut([self.extras.block(scan, box) for scan, box in reads])
+        known = self._known((labels - 1).clamp(min=0), [scan for scan, _ in reads])
+        return Patches(images, labels, known.float(), extras, upload(sampled, self.device), upload(clock, self.device))
 
+    def batch_of(self, patches: Patches, labelled: int) -> Batch:
+        """Vary the grey values, and make the targets. The first `labelled` patches are of labelled scans."""
+        labels = patches.labels
         inside = (labels > 0).float()
         classes = torch.arange(1, self.config.spec.classes + 1, device=self.device).view(-1, 1, 1, 1)
-        with_masks = len(labels) if self.pseudo_labels else counts[0]
+        with_masks = len(labels) if self.pseudo_labels else labelled
         one_hot = (labels[:with_masks].clamp(min=1) == classes).float()
         valid = torch.ones_like(inside) if self.config.augmentation.crop == "paper" else inside
         return Batch(
-            images=self._varied(images, inside).contiguous(memory_format=torch.channels_last_3d),
-            targets=one_hot[: counts[0]],
+            images=self._varied(patches.images, inside).contiguous(memory_format=torch.channels_last_3d),
+            targets=one_hot[:labelled],
             valid=valid,
-            extras=extras,
-            clock=Clock(*(value.clone() for value in upload(clock, self.device))),
-            pseudo_labels=one_hot[counts[0] :],
-            sampled=upload(sampled, self.device).long(),
+            extras=patches.extras,
+            clock=Clock(*(value.clone() for value in patches.clock)),
+            pseudo_labels=one_hot[labelled:],
+            sampled=patches.sampled.long(),
             dice=self.config.optimiser.dice,
-            known=valid * self._known((labels - 1).clamp(min=0), [scan for scan, _ in reads]),
+            known=valid * patches.known,
         )
 
     def placements(self, step: int, counts: tuple[int, int]) -> list[Placement]:

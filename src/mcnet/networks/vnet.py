@@ -69,9 +69,14 @@ class Head(Convolution):
     def blocks(self, features: Tensor) -> Tensor:
         """The output as (patch, output, voxel of the stem's block, x, y, z), which pointwise work can use as it is."""
         assert self.bias is not None
-        voxels = features.movedim(1, -1).flatten(1, 3).mT
-        outputs = torch.baddbmm(self.bias[:, None], self.weight.flatten(1).expand(len(voxels), -1, -1), voxels)
-        return outputs.float().unflatten(2, features.shape[2:]).unflatten(1, (-1, math.prod(self.stem)))
+        if features.is_cuda and features.requires_grad:
+            # The product's gradient would sum each patch's voxels on one multiprocessor.
+            outputs = super().forward(features).contiguous()
+        else:
+            voxels = features.movedim(1, -1).flatten(1, 3).mT
+            outputs = torch.baddbmm(self.bias[:, None], self.weight.flatten(1).expand(len(voxels), -1, -1), voxels)
+            outputs = outputs.unflatten(2, features.shape[2:])
+        return outputs.float().unflatten(1, (-1, math.prod(self.stem)))
 
     def unfolded(self, blocks: Tensor) -> Tensor:
         """What is laid out like `blocks`, as (patch, channel, x, y, z) at the input's resolution."""

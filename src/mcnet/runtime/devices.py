@@ -1,7 +1,7 @@
 """Choosing a device, and what it can do."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 import torch
@@ -50,6 +50,16 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 def own_random_state(device: torch.device) -> AbstractContextManager[None]:
     """Whatever is seeded or drawn inside the block, the caller's generators are left as they were."""
     return torch.random.fork_rng([device] if device.type == "cuda" else [])
+
+
+@contextmanager
+def searching_kernels() -> Iterator[None]:
+    """cuDNN times its kernels for each new shape. That pays for patches, which are all alike, and not for scans."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def upload(values: Sequence[float] | np.ndarray, device: torch.device) -> Tensor:

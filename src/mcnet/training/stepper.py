@@ -70,11 +70,14 @@ class Stepper:
             self.optimisers.append(make_optimiser(update.optimiser or recipes, _trained(update, nets)))
             self._passes.append(_Gradients(update, nets, config.hardware, ranks.device, fast_path))
 
-    def step(self, batch: Batch, progress: float) -> tuple[Losses, Tensor]:
+    def rate(self, progress: float) -> float:
+        """The learning rate at that point of the phase."""
+        factor = 1.0 if self.phase.constant_rate else rate_factor(self._schedule, progress)
+        return self._schedule.learning_rate * factor
+
+    def step(self, batch: Batch, rate: float | Tensor) -> tuple[Losses, Tensor]:
         """The terms, and 1 if an update was skipped because its gradient was not finite, else 0."""
-        rate = self._schedule.learning_rate
-        if not self.phase.constant_rate:
-            rate *= rate_factor(self._schedule, progress)
+        is_recorded = self.ranks.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
         logged: Losses = {}
         skipped = []
         for update, backward, optimiser in zip(self.phase.updates, self._passes, self.optimisers, strict=True):
@@ -83,8 +86,9 @@ class Stepper:
                     network.train(name not in update.evaluates)
             if update.optimiser is None:
                 optimiser.param_groups[0]["lr"] = rate
+            optimiser.param_groups[0]["capturable"] = is_recorded
             terms, found = backward.of(batch)
-            logged |= {name: term.clone() for name, term in terms.items()}
+            logged |= terms
             for parameter, gradient in zip(backward.parameters, found, strict=True):
                 parameter.grad = gradient
             gradients = [gradient for gradient in found if gradient is not None]

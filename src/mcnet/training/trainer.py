@@ -10,12 +10,14 @@ import torch
 from torch import Tensor
 
 from mcnet.config.run_config import RunConfig
-from mcnet.data.loader import Loader
+from mcnet.data.loader import Loader, Patches
 from mcnet.data.store import Store
 from mcnet.errors import Refusal, unknown
 from mcnet.methods import Losses, Method, Setup, follow, frozen_copy
 from mcnet.networks import VNet
+from mcnet.runtime.devices import searching_kernels, upload
 from mcnet.runtime.ranks import Ranks
+from mcnet.runtime.replay import Replay
 from mcnet.training.schedule import clock_values
 from mcnet.training.stepper import Stepper
 
@@ -40,6 +42,10 @@ def _declares(method: Method, promise: str) -> bool:
     return promise in vars(type(method)) and bool(getattr(method, promise))
 
 
+def _learn(loader: Loader, stepper: Stepper, patches: Patches, rate: float | Tensor) -> tuple[Losses, Tensor]:
+    return stepper.step(loader.batch_of(patches, stepper.phase.patches[0]), rate)
+
+
 class Trainer:
     """A run's networks, optimisers, loader and position.
 
@@ -51,7 +57,7 @@ class Trainer:
 
     Attributes:
         ramp: Of the latest step.
-        replays: Whether updates are replayed as graphs on CUDA.
+        replays: Whether the step is replayed as a graph on CUDA.
     """
 
     def __init__(self, method: Method, config: RunConfig, store: Store, ranks: Ranks) -> None:
@@ -59,8 +65,6 @@ class Trainer:
         torch.default_generator.manual_seed(config.seed)
         self.nets = method.build(Setup(config.spec, config.plan.patch, store.whole_masks))
         self.nets.to(ranks.device)
-        if ranks.device.type == "cuda":
-            torch.backends.cudnn.benchmark = True  # Every batch has the same shape.
         for module in self.nets.modules():
             if isinstance(module, torch.nn.Conv3d | torch.nn.ConvTranspose3d):
                 module.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
@@ -74,6 +78,7 @@ class Trainer:
         self.ramp = 0.0
         self.replays = _declares(method, "fast_path")
         self._stepper: Stepper | None = None
+        self._whole_step: Replay[tuple[Losses, Tensor]] | None = None
         self._pending: list[tuple[Losses, Tensor]] = []
         self._statistics = [buffer for name, buffer in self.nets.named_buffers() if ".running_" in name]
         self._valid_statistics = [buffer.clone() for buffer in self._statistics]
@@ -123,8 +128,14 @@ class Trainer:
             self.loader.extras.forget()
         counts = self._stepper.phase.patches
         clock = clock_values(schedule, progress, next_progress)
-        batch, self.ramp = self.loader.batch(position.step, counts, clock), clock[1]
-        self._pending.append(self._stepper.step(batch, progress))
+        patches, self.ramp = self.loader.cut(position.step, counts, clock), clock[1]
+        rate = self._stepper.rate(progress)
+        with searching_kernels():
+            if self._whole_step is None:
+                terms, skipped = _learn(self.loader, self._stepper, patches, rate)
+            else:
+                terms, skipped = self._whole_step(patches, upload([rate], self.ranks.device)[0])
+        self._pending.append(({name: term.clone() for name, term in terms.items()}, skipped.clone()))
         with torch.no_grad():
             self.ranks.average(self._statistics)
             self.method.after_step(self.nets, position.step - position.phase_start)
@@ -182,7 +193,11 @@ class Trainer:
         phase = self.phases[self.position.phase]
         teacher = getattr(self.nets, phase.teacher) if phase.teacher else None
         self.loader.set_teacher(teacher, self.position.phase_start, phase.trusted_share)
-        return Stepper(phase, self.nets, self.config, self.ranks, self.replays)
+        stepper = Stepper(phase, self.nets, self.config, self.ranks, self.replays)
+        # Several ranks exchange gradients in the middle of a step, so there each update is a graph of its own.
+        if self.replays and self.ranks.device.type == "cuda" and self.ranks.size == 1:
+            self._whole_step = Replay(partial(_learn, self.loader, stepper), self.ranks.device)
+        return stepper
 
     def _reseed(self) -> None:
         """Each step's random draws follow from its number, so a resumed run needs no saved generator."""
