@@ -45,9 +45,10 @@ class Batch(NamedTuple):
     @property
     def labelled(self) -> slice:
         """The patches that have `targets`."""
-        return slice(0, len(self.targets))
+        # Not len, which older releases of torch.compile cannot trace in a named tuple's property.
+        return slice(0, self.targets.shape[0])
 
     @property
     def unlabelled(self) -> slice:
         """The patches of scans without a mask."""
-        return slice(len(self.targets), None)
+        return slice(self.targets.shape[0], None)
