@@ -10,6 +10,11 @@ from mcnet.imaging import Mask
 from mcnet.imaging.masks import plain_name
 
 
+def default_name(value: int) -> str:
+    """What a class is called until the user names it."""
+    return f"label {value}"
+
+
 @dataclass(frozen=True)
 class Classes:
     """The foreground classes. The network's class k, from 1 on, has the user's value `values[k - 1]`."""
@@ -60,10 +65,10 @@ class Classes:
 
     @cached_property
     def _indices(self) -> dict[int | str, int]:
-        """By value, by name, and by what we call a class until the user names it."""
+        """By value, by name, and by default name."""
         found: dict[int | str, int] = {}
         for index, value in enumerate(self.values, 1):
-            found[value] = found[f"label {value}"] = index
+            found[value] = found[default_name(value)] = index
         return found | {plain_name(name): index for index, name in enumerate(self.names, 1)}
 
     def index(self, value: int, name: str | None) -> int | None:

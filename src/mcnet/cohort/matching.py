@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mcnet.cohort.classes import Classes
+from mcnet.cohort.classes import Classes, default_name
 from mcnet.cohort.labels import Labels
 from mcnet.cohort.outlines import Outline
 from mcnet.errors import listing, note
@@ -41,13 +41,15 @@ class ClassesSoFar:
         else:
             values = self._bare(mask)
         # A class that has no name is none that this mask could have named.
-        nameless = tuple(name for value, name in self.names.items() if name == _unnamed(value) and mask.stated_names)
+        nameless = tuple(
+            name for value, name in self.names.items() if name == default_name(value) and mask.stated_names
+        )
         shared = Mask(values, stated_names=mask.stated_names + nameless)
         return Labels.of(source, replace(outline, mask=shared, own_slices=own_slices), self.classes, options)
 
     def _bare(self, mask: Mask) -> np.ndarray:
         for value in np.unique(mask.values[mask.values > 0]).tolist():
-            self.names.setdefault(value, _unnamed(value))
+            self.names.setdefault(value, default_name(value))
         return mask.values
 
     def _table(self, source: object, mask: Mask) -> np.ndarray:
@@ -58,12 +60,8 @@ class ClassesSoFar:
                 table[value] = classes.values[index - 1]
                 continue
             table[value] = value
-            if self.names.get(value, _unnamed(value)) != _unnamed(value):
+            if self.names.get(value, default_name(value)) != default_name(value):
                 table[value] = max(self.names) + 1
                 note(f"{source}: {name!r} is none of {listing(self.names.values())}, and is a class of its own.")
             self.names[int(table[value])] = name
         return table
-
-
-def _unnamed(value: int) -> str:
-    return f"label {value}"

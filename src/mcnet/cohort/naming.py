@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from mcnet.cohort.cases import Findings
-from mcnet.cohort.classes import Classes
+from mcnet.cohort.classes import Classes, default_name
 from mcnet.cohort.facts import MaskFacts
 from mcnet.errors import listing, unknown
 from mcnet.imaging import ReadOptions
@@ -38,7 +38,7 @@ def infer_classes(masks: Mapping[Path, MaskFacts], findings: Findings) -> Classe
     _check_conventions(
         {path: set(facts.structures) & (values | set(names)) for path, facts in masks.items() if unnamed}, findings
     )
-    return Classes.of({value: f"label {value}" for value in values} | names)
+    return Classes.of({value: default_name(value) for value in values} | names)
 
 
 def _strays(masks: Mapping[Path, MaskFacts], unnamed: dict[Path, set[int]]) -> set[int]:

@@ -80,37 +80,55 @@ def class_flags(
         plan: Says what the outlined scans have.
     """
     faces = [face for axis in range(3) for face in np.moveaxis(indices, axis, 0)[[0, -1]]]
-    unit = "mL" if grid.measured else "voxels"
-    flags: dict[str, dict[str, str]] = {}
+    flags = {}
     for number, (name, members) in enumerate(classes.measured.items()):
-        one, raised = found[name], flags.setdefault(name, {})
-        usual = plan.usual[number] if plan.usual else Usual()
-        size = one.voxels * grid.voxel_size
-        smallest, largest = plan.class_sizes[number] if plan.class_sizes and plan.shares_unit(grid) else (0, 0)
-        outlined = f"the outlined scans have {amount(smallest)} to {amount(largest)}"
-        if smallest == largest:
-            outlined = f"the outlined scan has {amount(smallest)}"
+        one, usual = found[name], plan.usual[number] if plan.usual else None
+        sizes = plan.class_sizes[number] if plan.class_sizes and plan.shares_unit(grid) else (0, 0)
         if not one.voxels:
-            raised[EMPTY] = f"0 {unit}; {outlined}" if largest else "none found; the outlined scans have it"
+            flags[name] = {EMPTY: _against(0, sizes, grid) if sizes[1] else "none found; the outlined scans have it"}
             continue
-        cut = max(np.count_nonzero(among(face, members)) for face in faces)
-        if cut > _CUT * one.voxels ** (2 / 3) and not usual.at_edge:
-            raised[AT_EDGE] = "it may be cut off" + ("; in no outlined scan does it come near" if plan.usual else "")
-        pieces = sum(piece >= _PIECE * one.voxels for piece in one.component_voxels)
-        if pieces > usual.pieces:
-            raised[IN_PIECES] = f"{pieces} pieces" + (
-                f"; the outlined scans have at most {usual.pieces}" if plan.usual else ""
-            )
-        elif one.removed_voxels > _PIECE * one.voxels:
-            raised[IN_PIECES] = (
-                f"post-processing removed {one.removed_voxels / (one.voxels + one.removed_voxels):.0%} of it"
-            )
-        factor = _VOLUME_FACTOR ** (1 + 1 / usual.volumes) if usual.volumes else _VOLUME_FACTOR
-        if largest and not smallest / factor <= size <= largest * factor:
-            raised[ODD_VOLUME] = f"{amount(size)} {unit}; {outlined}"
-        if (least := min(stability[index - 1] for index in members)) < _STABLE:
-            raised[UNSTABLE] = f"stability {least:.2f}; good masks have {_STABLE} or more"
+        details = {
+            AT_EDGE: _at_edge(one, max(np.count_nonzero(among(face, members)) for face in faces), usual),
+            IN_PIECES: _in_pieces(one, usual),
+            ODD_VOLUME: _odd_volume(one, sizes, grid, usual),
+            UNSTABLE: _unstable(min(stability[index - 1] for index in members)),
+        }
+        flags[name] = {flag: detail for flag, detail in details.items() if detail}
     return flags
+
+
+def _at_edge(one: ClassComponents, on_a_face: int, usual: Usual | None) -> str | None:
+    if on_a_face <= _CUT * one.voxels ** (2 / 3) or (usual and usual.at_edge):
+        return None
+    return "it may be cut off" + ("; in no outlined scan does it come near" if usual else "")
+
+
+def _in_pieces(one: ClassComponents, usual: Usual | None) -> str | None:
+    pieces = sum(piece >= _PIECE * one.voxels for piece in one.component_voxels)
+    if pieces > (usual or Usual()).pieces:
+        return f"{pieces} pieces" + (f"; the outlined scans have at most {usual.pieces}" if usual else "")
+    if one.removed_voxels > _PIECE * one.voxels:
+        return f"post-processing removed {one.removed_voxels / (one.voxels + one.removed_voxels):.0%} of it"
+    return None
+
+
+def _odd_volume(one: ClassComponents, sizes: tuple[float, float], grid: Grid, usual: Usual | None) -> str | None:
+    (smallest, largest), size = sizes, one.voxels * grid.voxel_size
+    factor = _VOLUME_FACTOR ** (1 + 1 / usual.volumes) if usual and usual.volumes else _VOLUME_FACTOR
+    if not largest or smallest / factor <= size <= largest * factor:
+        return None
+    return _against(size, sizes, grid)
+
+
+def _against(size: float, sizes: tuple[float, float], grid: Grid) -> str:
+    (smallest, largest), found = sizes, f"{amount(size)} {'mL' if grid.measured else 'voxels'}"
+    if smallest == largest:
+        return f"{found}; the outlined scan has {amount(smallest)}"
+    return f"{found}; the outlined scans have {amount(smallest)} to {amount(largest)}"
+
+
+def _unstable(stability: float) -> str | None:
+    return f"stability {stability:.2f}; good masks have {_STABLE} or more" if stability < _STABLE else None
 
 
 def scan_flags(grid: Grid, plan: Plan, unlike: Sequence[str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from mcnet.cohort import Classes, Normalisation, Plan
+from mcnet.cohort.classes import default_name
 from mcnet.config.presets import RECIPES
 from mcnet.errors import unknown
 from mcnet.inference.authors import read_checkpoint
@@ -30,7 +31,7 @@ def import_checkpoint(weights: AnyPath, output: AnyPath, recipe: str = "paper") 
         kernels=spec.kernels,
         strides=spec.strides,
     )
-    classes = Classes.of({value: f"label {value}" for value in range(1, spec.classes)})
+    classes = Classes.of({value: default_name(value) for value in range(1, spec.classes)})
     # MC-Net+ is tested by its first decoder alone, MC-Net by the mean of both.
     tested = (0,) if len(spec.decoders) == 3 else tuple(range(len(spec.decoders)))
     testing = Testing(published["windows"], published["window_stride"], tested, published["postprocess"])
