@@ -91,6 +91,21 @@ def test_a_step_never_reads_a_value_on_the_host(name, cohort):
             assert all(term.is_meta and term.ndim == 0 for term in update.losses(nets, batch).values())
 
 
+def test_the_papers_losses_compile_as_one_graph(cohort):
+    trainer = trainer_for(cohort, "mcnet", "paper", patch=(16, 16, 16), width=2, dropout=0.0)
+    phase, batch = last_phase(trainer)
+    losses = phase.updates[0].losses
+    compiled = torch.compile(losses, backend="eager", fullgraph=True)
+    torch.testing.assert_close(compiled(trainer.nets, batch), losses(trainer.nets, batch))
+
+
+def test_cudnn_searches_for_kernels_inside_a_step_only(cohort):
+    trainer, seen = trainer_for(cohort, "supervised"), []
+    trainer.nets.student.register_forward_pre_hook(lambda *_: seen.append(torch.backends.cudnn.benchmark))
+    trainer.step()
+    assert (seen, torch.backends.cudnn.benchmark) == ([True], False)
+
+
 @pytest.mark.parametrize("recipe", [name for name in RECIPES if name != "auto"])
 def test_every_method_steps_under_the_published_recipes(recipe, cohort):
     for name in METHODS if recipe == "authors" else ["mcnet", "bcp"]:

@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional as F
 
 from mcnet.networks import NetworkSpec, VNet
-from mcnet.networks.convolution import Convolution
+from mcnet.networks.convolution import Convolution, packed_convolution
 from mcnet.networks.cost import cost
 from mcnet.networks.upsampling import separable_trilinear
 
@@ -73,3 +73,31 @@ def test_half_precision_gradients_are_right_on_thin_inputs(kernel, stride, shape
         with torch.autocast("cpu", torch.bfloat16, mixed_precision):
             gradients += torch.autograd.grad(layer(features).float().square().sum(), layer.weight)
     assert (gradients[0] - gradients[1]).abs().max() < 0.05 * gradients[0].abs().max()
+
+
+@pytest.mark.parametrize("kernel", [(3, 3, 3), (1, 3, 3)])
+@pytest.mark.parametrize("voxels", [2, 4, 8])
+def test_packing_voxels_into_channels_changes_no_value_or_gradient(kernel, voxels):
+    torch.manual_seed(0)
+    layer = torch.nn.Conv3d(3, 5, kernel, padding="same").double()
+    images = torch.randn(2, 3, 4, 5, 16, dtype=torch.float64, requires_grad=True)
+    plain, packed = layer(images), packed_convolution(images, layer.weight, layer.bias, voxels)
+    torch.testing.assert_close(packed, plain)
+    gradients = [torch.autograd.grad(output.sin().sum(), [images, *layer.parameters()]) for output in (packed, plain)]
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize(
+    ("layer", "length", "voxels"),
+    [
+        ((1, 16, 3), 80, 8),
+        ((32, 16, 3), 80, 4),
+        ((16, 16, 3), 10, 2),
+        ((16, 16, 3), 5, 1),
+        ((64, 64, 3), 80, 1),
+        ((16, 16, (3, 3, 1)), 80, 1),
+        ((16, 16, 3, (2, 2, 1)), 80, 1),
+    ],
+)
+def test_only_narrow_layers_that_keep_the_size_are_packed(layer, length, voxels):
+    assert Convolution(*layer).packed_voxels(length) == voxels
