@@ -113,6 +113,7 @@ def main() -> None:
     current = [record for record in timed if "dice" not in record.cell.protocol.changes]
     made = {
         "default": by_protocol(current),
+        "gpu": by_protocol(read_records(ROOT / "results/gpu/records")),
         "seeds": by_protocol([record for record in timed if record not in current]),
         "nnunet": against_nnunet(),
         "ablation": ablation(),

@@ -105,7 +105,7 @@ class Method:
     name: ClassVar[str] = "custom"
     """What records and tables call it."""
     fast_path: ClassVar[bool] = False
-    """Set it if `losses` keeps no state in Python and never branches on a tensor's value. On CUDA each update is then
+    """Set it if `losses` keeps no state in Python and never branches on a tensor's value. On CUDA the step is then
     recorded once as a graph and replayed. A subclass must set it again."""
     pointwise: ClassVar[bool] = False
     """Set it if `losses` treats each voxel alike and calls `network(batch.images, batch.sampled)`. It then gets a

@@ -57,7 +57,7 @@ class _Gradients:
 
 
 class Stepper:
-    """One phase's optimisers, and its step. With `fast_path`, each update is replayed as a graph on CUDA."""
+    """One phase's optimisers, and its step. With `fast_path`, each update can be replayed as a graph on CUDA."""
 
     def __init__(self, phase: Phase, nets: Nets, config: RunConfig, ranks: Ranks, fast_path: bool) -> None:
         self.phase, self.nets, self.ranks = phase, nets, ranks
