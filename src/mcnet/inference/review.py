@@ -88,7 +88,7 @@ def class_flags(
             flags[name] = {EMPTY: _against(0, sizes, grid) if sizes[1] else "none found; the outlined scans have it"}
             continue
         details = {
-            AT_EDGE: _at_edge(one, max(np.count_nonzero(among(face, members)) for face in faces), usual),
+            AT_EDGE: _at_edge(one, max(int(among(face, members).sum()) for face in faces), usual),
             IN_PIECES: _in_pieces(one, usual),
             ODD_VOLUME: _odd_volume(one, sizes, grid, usual),
             UNSTABLE: _unstable(min(stability[index - 1] for index in members)),
