@@ -108,8 +108,7 @@ def against_nnunet() -> str:
 
 def main() -> None:
     records, page = read_records(ROOT / "results/records"), ROOT / "docs/results.md"
-    auto = [record for record in records if record.cell.protocol.recipe == "auto"]
-    timed = [record for record in auto if "minutes" in record.cell.protocol.changes]
+    timed = [record for record in records if "minutes" in record.cell.protocol.changes]
     current = [record for record in timed if "dice" not in record.cell.protocol.changes]
     made = {
         "default": by_protocol(current),
@@ -118,7 +117,6 @@ def main() -> None:
         "nnunet": against_nnunet(),
         "ablation": ablation(),
         "postprocessing": postprocessing(),
-        "methods": by_protocol([record for record in auto if record not in timed]),
         "partial": partial_masks(),
         "flags": flags(),
         "paper": paper_tables(records),
