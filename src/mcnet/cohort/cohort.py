@@ -104,8 +104,12 @@ class Cohort:
 
     def structures(self, index: int) -> list[tuple[ScanFacts, StructureFacts]]:
         """Class `index` wherever a labelled case has it."""
-        held = [(self.scans[case.name], self.structures_of(case)) for case in self.labelled]
-        return [(scan, structures[index]) for scan, structures in held if index in structures]
+        found = []
+        for case in self.labelled:
+            for value, structure in self.masks[case.name].structures.items():
+                if self.classes.index(value, structure.name) == index:
+                    found.append((self.scans[case.name], structure))
+        return found
 
     def undrawn(self, case: Case) -> list[int]:
         """The classes of which a case's mask says nothing."""
