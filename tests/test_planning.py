@@ -93,3 +93,18 @@ def test_halving_averages_blocks_and_keeps_volumes():
     assert np.allclose(resample(values, (4, 3, 2)), values.reshape(4, 2, 3, 2, 2, 2).mean((1, 3, 5)), atol=1e-6)
     halved = resample_labels(LABELS, (20, 24, 12))
     assert 8 * (halved == 1).sum() == pytest.approx((LABELS == 1).sum(), rel=0.1)
+
+
+def test_two_segments_of_one_class_count_as_one_mask_of_both(tmp_path):
+    found = []
+    for name, labels, segments in (
+        ("two", LABELS, [("liver lesion", 1, 0), ("Liver_lesion", 2, 0)]),
+        ("one", LABELS > 0, [("liver lesion", 1, 0)]),
+    ):
+        nifti(tmp_path / name / "images/a.nii")
+        forms.slicer(tmp_path / name / "labels/a.seg.nrrd", labels, segments)
+        checked = mcnet.check(tmp_path / name)
+        assert checked.plan.class_sizes == pytest.approx(np.full((1, 2), (1176 + 320) * 0.8 * 1.1 * 2.5 / 1000))
+        found.append(checked.cohort.structures(1)[0][1])
+    for name in ("box", "centre", "thickness", "component_voxels", "component_thicknesses"):
+        assert getattr(found[0], name) == pytest.approx(getattr(found[1], name))

@@ -98,18 +98,16 @@ class Cohort:
 
     def structures_of(self, case: Case) -> dict[int, StructureFacts]:
         """By class index: what a case's mask holds."""
-        found = self.masks[case.name].structures
-        indices = {value: self.classes.index(value, structure.name) for value, structure in found.items()}
-        return {index: found[value] for value, index in indices.items() if index}
+        found: dict[int, StructureFacts] = {}
+        for value, structure in self.masks[case.name].structures.items():
+            if index := self.classes.index(value, structure.name):
+                found[index] = found[index].joined(structure) if index in found else structure
+        return found
 
     def structures(self, index: int) -> list[tuple[ScanFacts, StructureFacts]]:
         """Class `index` wherever a labelled case has it."""
-        found = []
-        for case in self.labelled:
-            for value, structure in self.masks[case.name].structures.items():
-                if self.classes.index(value, structure.name) == index:
-                    found.append((self.scans[case.name], structure))
-        return found
+        held = [(self.scans[case.name], self.structures_of(case)) for case in self.labelled]
+        return [(scan, structures[index]) for scan, structures in held if index in structures]
 
     def undrawn(self, case: Case) -> list[int]:
         """The classes of which a case's mask says nothing."""

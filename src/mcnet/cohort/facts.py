@@ -66,6 +66,22 @@ class StructureFacts:
     is_stroke: bool = False
     """Whether next to none of it is."""
 
+    def joined(self, other: "StructureFacts") -> "StructureFacts":
+        """Two segments of one class, taken not to touch."""
+        voxels = self.voxels + other.voxels
+        return StructureFacts(
+            name=self.name,
+            voxels=voxels,
+            size=self.size + other.size,
+            box=np.array([np.minimum(self.box[0], other.box[0]), np.maximum(self.box[1], other.box[1])]),
+            centre=(self.voxels * self.centre + other.voxels * other.centre) / voxels,
+            thickness=voxels / (self.voxels / self.thickness + other.voxels / other.thickness),
+            component_voxels=np.append(self.component_voxels, other.component_voxels),
+            component_thicknesses=np.append(self.component_thicknesses, other.component_thicknesses),
+            is_whole=self.is_whole and other.is_whole,
+            is_stroke=self.is_stroke and other.is_stroke,
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class MaskFacts:
