@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from test_methods import CPU, batch_from, request_for, trainer_for
-from test_resume import stopped, weights
 
 import mcnet
 from mcnet.cohort.labels import UNKNOWN, Labels, plain_codes
@@ -120,9 +119,7 @@ def test_a_second_piece_is_unknown_unless_an_outline_has_one(one_mask, monkeypat
     [
         (1, 799, []),
         (1, 800, [0.475]),
-        (1, 1600, [0.475, 0.65, 0.825]),
-        (2, 9000, np.linspace(0.55, 1, 12)[:-1]),
-        (3, 9000, [0.625, 0.75, 0.875]),
+        (1, 9000, [0.475, 0.65, 0.825]),
         (4, 3000, [0.7, 0.85]),
         (8, 3999, []),
         (40, 90_000, [1, 1]),
@@ -131,42 +128,6 @@ def test_a_second_piece_is_unknown_unless_an_outline_has_one(one_mask, monkeypat
 def test_fewer_masks_bring_more_rounds_that_trust_fewer_scans(masks, steps, shares):
     phases = MCNetST().for_masks(masks).for_budget(steps).phases(2, 2)
     assert [phase.trusted_share for phase in phases[1:]] == pytest.approx(shares)
-
-
-def test_the_change_of_a_mask_by_hand():
-    before, after = np.array([0, 1, 1, 1, 2, 0]), np.array([1, 1, 1, 0, 0, 0])
-    assert pseudo_labels._change(before, after, 4) == pytest.approx(1 - (2 / 3 + 0) / 2)
-    assert pseudo_labels._change(before, before, 4) == 0
-    assert pseudo_labels._change(0 * before, 0 * before, 4) == 1
-
-
-@pytest.mark.parametrize(
-    ("changes", "settings", "starts"),
-    [
-        ([0.5] * 10, {}, list(range(0, 24, 2))),
-        ([0.2, 0.075, 0.05, 0.0], {}, [0, 2, 4, 6, 10, 16]),
-        ([0.0], {}, [0, 2, 4]),
-        ([], {"rounds": 3}, [0, 6, 12, 18]),
-    ],
-)
-def test_rounds_grow_longer_as_the_masks_settle(one_mask, monkeypatch, changes, settings, starts):
-    changes = iter(changes)
-    monkeypatch.setattr(pseudo_labels.PseudoLabels, "change_under", lambda *_: next(changes))
-    method = MCNetST(round_steps=2, **settings).for_masks(1).for_budget(24)
-    trainer, rates = trainer_for(one_mask, method, steps=24), {}
-    for _ in range(24):
-        progress, _ = trainer._enter_phase()
-        rates.setdefault(trainer.position.phase_start, []).append(progress)
-        trainer.position.step += 1
-    assert list(rates) == starts
-    for progress in rates.values():
-        assert progress == pytest.approx(np.arange(len(progress)) / len(progress))
-
-
-def test_joined_rounds_resume_as_they_run_unbroken(phantoms, tmp_path):
-    options = {"labelled": 1, "steps": 24, "round_steps": 3, "wanted_change": 3.0}
-    stopped(phantoms, tmp_path / "broken", 10, **options)
-    assert weights(phantoms, tmp_path / "broken", **options) == weights(phantoms, tmp_path / "whole", **options)
 
 
 def test_random_convolution_changes_the_chosen_channels_and_keeps_moments_and_thick_slices_apart():

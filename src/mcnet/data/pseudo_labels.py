@@ -28,7 +28,6 @@ _COST = 0.2
 _MOST_VOXELS = 2**29
 _FIRST_SCANS = 4
 _CALIBRATION_SCANS = 4
-_WATCHED_SCANS = 6
 _MAIN_COMPONENT = 0.9
 """A class is in one piece where its largest component has this share of it."""
 _USUAL_SIZE = 0.75
@@ -79,15 +78,6 @@ def _classes_in_several_pieces(cohort: Cohort) -> set[int]:
     return found
 
 
-def _change(before: np.ndarray, after: np.ndarray, classes: int) -> float:
-    """1 - Dice, as the mean over the classes that either mask has. A teacher that finds nothing has not settled."""
-    first, second, both = (
-        np.bincount(one[one > 0], minlength=classes) for one in (before, after, before[before == after])
-    )
-    occurs = first + second > 0
-    return float(1 - np.mean(2 * both[occurs] / (first + second)[occurs])) if occurs.any() else 1.0
-
-
 class PseudoLabels:
     """Each is made when first needed, from a teacher that stays as it is, so none has to be saved for resuming.
 
@@ -133,14 +123,6 @@ class PseudoLabels:
         """Points of each class in one scan's pseudo labels, where the plan samples the foreground."""
         self.masks.require(scan)
         return self._foreground[scan]
-
-    def change_under(self, network: VNet) -> float:
-        """1 - Dice between the teacher's plain masks and another network's, as the mean over a few scans."""
-        network, changes = network.folded(), []
-        for scan in self._order[:_WATCHED_SCANS]:
-            after = segment(self._store.images.block(scan), self._config, network, self._device).indices
-            changes.append(_change(self._segment(scan).indices, after, network.spec.classes))
-        return float(np.mean(changes))
 
     def _segment(self, scan: int) -> Segmented:
         return segment(self._store.images.block(scan), self._config, self._teacher, self._device)

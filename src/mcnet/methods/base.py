@@ -96,9 +96,6 @@ class Phase:
     like the model's, become the batch's `pseudo_labels`."""
     trusted_share: float = 1.0
     """The share of the unlabelled scans that take part: those on which the teacher is most confident."""
-    wanted_change: float = 0.0
-    """In 1 - Dice. If the teacher's masks differ from the last teacher's by a third of this, the phase is joined with
-    the next two, and so on. Such phases must be alike but for their `trusted_share`, of which the last one counts."""
 
 
 @dataclass(frozen=True)

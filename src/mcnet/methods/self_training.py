@@ -15,10 +15,6 @@ _STEPS_FOR_A_MASK = 250
 _SHORTEST_ROUND = 400
 _LEAST_TRUSTED_SHARE = 0.4
 _USUAL_ROUNDS = 2
-_FEWEST_MASKS = 2
-"""Up to here, a model's masks may go on improving for many rounds."""
-_MOST_ROUNDS = 11
-_WANTED_CHANGE = 0.15
 _EDGE_WEIGHTS = {"complete": 0.0, "slices": 1.0, "strokes": 8.0}
 _EDGE_RAMP = 0.25
 """The share of a round over which that weight rises."""
@@ -32,8 +28,8 @@ class MCNetST(Method):
     fast_path = True
 
     rounds: int | None = None
-    """Of self-training, after a first round on the labelled scans. Default: as many as the budget allows, up to 11
-    with one or two masks, 3 with up to seven, and else 2; none for slices and strokes."""
+    """Of self-training, after a first round on the labelled scans. Default: as many as the budget allows, up to 2,
+    or 3 while not all scans are trusted; none for slices and strokes."""
     round_steps: int | None = None
     """The fewest steps that a round may have. Default: 250 for each mask, from 400 to 2,000."""
     trusted_share: float | None = None
@@ -47,9 +43,6 @@ class MCNetST(Method):
     """Of drawing borders to the image's edges. Default: 0 for complete masks, 1 for slices and 8 for strokes."""
     with_dice: bool | None = None
     """Whether the masks' loss has a Dice term beside cross-entropy. Default: on, except for strokes."""
-    wanted_change: float | None = None
-    """Rounds are joined into longer ones once a round changes the masks by less than this, in 1 - Dice. Default: 0.15
-    with one or two masks, unless the rounds are given; else 0, which joins none."""
 
     @property
     def pointwise(self) -> bool:  # type: ignore[override]
@@ -63,18 +56,16 @@ class MCNetST(Method):
             raise ValueError("round_steps must be at least 1")
         if self.trusted_share is not None and not 0 < self.trusted_share <= 1:
             raise ValueError("trusted_share must be above 0, and at most 1")
-        if min(self.edge_weight or 0, self.wanted_change or 0) < 0:
-            raise ValueError("edge_weight and wanted_change must not be negative")
+        if (self.edge_weight or 0) < 0:
+            raise ValueError("edge_weight must not be negative")
 
     def for_masks(self, count: int, drawing: Drawing = "complete") -> "MCNetST":
         count = min(count, _MANY_MASKS)
         share = _LEAST_TRUSTED_SHARE + (1 - _LEAST_TRUSTED_SHARE) * count / _MANY_MASKS
-        change = _WANTED_CHANGE if count <= _FEWEST_MASKS and self.rounds is None else 0.0
         return replace(
             self,
             # A teacher repeats its errors at the borders that nobody has drawn.
             rounds=0 if drawing != "complete" and self.rounds is None else self.rounds,
-            wanted_change=change if self.wanted_change is None else self.wanted_change,
             round_steps=self.round_steps or max(_STEPS_FOR_A_MASK * count, _SHORTEST_ROUND),
             trusted_share=self.trusted_share or round(share, 3),
             edge_weight=_EDGE_WEIGHTS[drawing] if self.edge_weight is None else self.edge_weight,
@@ -84,7 +75,7 @@ class MCNetST(Method):
     def for_budget(self, steps: int) -> "MCNetST":
         # A teacher that has barely learned would only pass on its mistakes.
         affordable = max(steps // (self.round_steps or _STEPS_FOR_A_MASK * _MANY_MASKS) - 1, 0)
-        most = _MOST_ROUNDS if self.wanted_change else _USUAL_ROUNDS + ((self.trusted_share or 1) < 1)
+        most = _USUAL_ROUNDS + ((self.trusted_share or 1) < 1)
         return replace(self, rounds=min(affordable, most)) if self.rounds is None else self
 
     def build(self, setup: Setup) -> Nets:
@@ -95,8 +86,7 @@ class MCNetST(Method):
         """Each round decays the rate to zero, so the next one's teacher has settled weights and batch statistics."""
         updates = [Update(self.losses)]
         rounds, first = _USUAL_ROUNDS if self.rounds is None else self.rounds, self.trusted_share or 1.0
-        change = self.wanted_change or 0.0
-        later = Phase(updates, (labelled, unlabelled), begin=self.copy_student, teacher="teacher", wanted_change=change)
+        later = Phase(updates, (labelled, unlabelled), begin=self.copy_student, teacher="teacher")
         phases = [Phase(updates, (labelled + unlabelled, 0))]
         for number in range(rounds):
             phases.append(replace(later, trusted_share=first + (1 - first) * number / rounds))

@@ -1,4 +1,4 @@
-"""A phase's length; and the learning rate and the consistency ramps, as functions of its progress from 0 to 1."""
+"""The learning rate and the consistency ramps, as functions of a phase's progress from 0 to 1."""
 
 import math
 
@@ -20,12 +20,6 @@ def rate_factor(config: OptimiserConfig, progress: float) -> float:
             return (1 - progress) ** 0.9
         case "cosine":
             return min(0.1 + progress / _WARM_UP, 1) * (1 + math.cos(math.pi * progress)) / 2
-
-
-def phases_to_join(change: float, wanted_change: float, left: int) -> int:
-    """Of the `left` phases, how many the next stretch takes. The last stretch is never the shortest."""
-    stretches = round(left * min(change / wanted_change, 1))
-    return left // max(stretches, 1)
 
 
 def gaussian(progress: float) -> float:

@@ -18,7 +18,7 @@ from mcnet.networks import VNet
 from mcnet.runtime.devices import searching_kernels, upload
 from mcnet.runtime.ranks import Ranks
 from mcnet.runtime.replay import Replay
-from mcnet.training.schedule import clock_values, phases_to_join
+from mcnet.training.schedule import clock_values
 from mcnet.training.stepper import Stepper
 
 _MOST_BAD_STEPS = 5
@@ -35,8 +35,6 @@ class Position:
     """In the loop, over all sittings."""
     bad_steps: int = 0
     """Skipped in a row."""
-    joined: int = 1
-    """The phases, up to `phase`, that run as one."""
 
 
 def _declares(method: Method, promise: str) -> bool:
@@ -181,24 +179,15 @@ class Trainer:
         total = sum(phase.share for phase in self.phases)
         edges = [share / total for share in accumulate((phase.share for phase in self.phases), initial=0.0)]
         index = max(number for number in range(len(self.phases)) if edges[number] <= self.progress + 1e-9)
-        position = self.position
-        if index > position.phase:
+        if index != self.position.phase:
+            self.position.phase, self.position.phase_start = index, self.position.step
             if begin := self.phases[index].begin:
                 with torch.no_grad():
                     begin(self.nets)
-            position.joined = self._phases_to_join(index)
-            position.phase, position.phase_start = index + position.joined - 1, position.step
             self._stepper = self._take_up_phase()
-        start, end = edges[position.phase + 1 - position.joined], edges[position.phase + 1]
-        progress = min(max(self.progress - start, 0) / (end - start), 1)
-        return progress, progress + (1 / self.config.budget.steps / (end - start) if self.config.budget.steps else 0)
-
-    def _phases_to_join(self, index: int) -> int:
-        phase, earlier, left = self.phases[index], self.loader.pseudo_labels, len(self.phases) - index
-        if not (phase.wanted_change and phase.teacher and earlier) or left == 1:
-            return 1
-        change = self.ranks.on_first(partial(earlier.change_under, getattr(self.nets, phase.teacher)))
-        return phases_to_join(change, phase.wanted_change, left)
+        length = edges[index + 1] - edges[index]
+        progress = min(max(self.progress - edges[index], 0) / length, 1)
+        return progress, progress + (1 / self.config.budget.steps / length if self.config.budget.steps else 0)
 
     def _take_up_phase(self) -> Stepper:
         phase = self.phases[self.position.phase]
