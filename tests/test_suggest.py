@@ -8,7 +8,7 @@ from forms import nifti
 
 import mcnet
 from mcnet.cohort.selection import representatives
-from mcnet.outputs.suggestion import next_to_outline
+from mcnet.outputs.suggestion import next_to_outline, signs_of_failure
 from mcnet.report.results import CaseResult
 
 
@@ -31,6 +31,23 @@ def test_a_model_points_to_the_group_that_it_is_unsure_of():
     results = group("sure", 0.95, -20) + group("unsure", 0.5, 20) + group("ct", 0, 60, ("intensity scale",))
     assert next_to_outline(results, [(0.0,)], 1) == ["unsure1"]
     assert len(next_to_outline(results, [(0.0,)], 9)) == 6
+
+
+@pytest.mark.parametrize(
+    ("flagged_classes", "unlike", "expected"),
+    [
+        ([2, 1, 1, 0], (), "4 of the 8 structures"),
+        ([1, 1, 1, 0], (), None),
+        ([2, 2], (), None),
+        ([2, 2, 2, 2], ("contrast",), None),
+    ],
+)
+def test_a_confident_model_has_failed_if_half_of_its_structures_are_flagged(flagged_classes, unlike, expected):
+    results = []
+    for count in flagged_classes:
+        flags = {name: ["volume far from the labelled cases"] if name in "ab"[:count] else [] for name in "ab"}
+        results.append(CaseResult("case", {}, None, flags, unlike, 0.9, (), ""))
+    assert expected in signs_of_failure(results) if expected else not signs_of_failure(results)
 
 
 @pytest.fixture

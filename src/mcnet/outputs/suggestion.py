@@ -11,6 +11,9 @@ SUGGESTED = 5
 _UNSTABLE = 0.7
 """A confidence. An empty class counts as 0 in it."""
 _FAILED_SHARE = 0.25
+_FLAGGED_SHARE = 0.5
+"""Of all structures in all masks. Chosen on development cases, like the two above."""
+_FEWEST_FLAGGED_SCANS = 3
 
 
 def outlined_descriptor(scan: Volume, mask: Volume) -> tuple[float, ...]:
@@ -30,9 +33,20 @@ def next_to_outline(
 
 
 def signs_of_failure(results: Sequence[CaseResult]) -> str:
-    """A sentence, if many of the masks are empty or unstable. Scans unlike the training data have their own flag."""
+    """A sentence, if many masks are empty, unstable or flagged. Scans unlike the training data have their own flag."""
     usual = [one for one in results if not one.unlike]
     unstable = sum(one.confidence < _UNSTABLE for one in usual)
-    if not unstable or unstable < _FAILED_SHARE * len(usual):
-        return ""
-    return f"The model has not learned this cohort well: {unstable} of its {len(usual)} masks are empty or unstable."
+    if unstable and unstable >= _FAILED_SHARE * len(usual):
+        return (
+            f"The model has not learned this cohort well: {unstable} of its {len(usual)} masks are empty or unstable."
+        )
+    # Self-training on an untypical scan ends sure of itself, with masks that are unlike that scan's.
+    flagged = [bool(flags) for one in usual for flags in one.flags.values()]
+    if sum(bool(one.raised) for one in usual) >= _FEWEST_FLAGGED_SCANS and sum(flagged) >= _FLAGGED_SHARE * len(
+        flagged
+    ):
+        return (
+            f"What is outlined does not stand for this cohort: {sum(flagged)} of the {len(flagged)} structures in the "
+            "model's masks are flagged."
+        )
+    return ""
