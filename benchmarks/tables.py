@@ -110,8 +110,10 @@ def main() -> None:
     records, page = read_records(ROOT / "results/records"), ROOT / "docs/results.md"
     timed = [record for record in records if "minutes" in record.cell.protocol.changes]
     current = [record for record in timed if "dice" not in record.cell.protocol.changes]
+    few = [record for record in current if record.cell.protocol.changes == {"minutes": 10}]
     made = {
-        "default": by_protocol(current),
+        "default": by_protocol([record for record in current if record not in few]),
+        "few": by_protocol(few),
         "gpu": by_protocol(read_records(ROOT / "results/gpu/records")),
         "seeds": by_protocol([record for record in timed if record not in current]),
         "nnunet": against_nnunet(),
