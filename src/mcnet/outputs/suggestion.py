@@ -12,7 +12,7 @@ _UNSTABLE = 0.7
 """A confidence. An empty class counts as 0 in it."""
 _FAILED_SHARE = 0.25
 _FLAGGED_SHARE = 0.5
-"""Of all structures in all masks. Chosen on development cases, like the two above."""
+"""Of all structures in all masks. Chosen on development cases."""
 _FEWEST_FLAGGED_SCANS = 3
 
 
@@ -42,9 +42,8 @@ def signs_of_failure(results: Sequence[CaseResult]) -> str:
         )
     # Self-training on an untypical scan ends sure of itself, with masks that are unlike that scan's.
     flagged = [bool(flags) for one in usual for flags in one.flags.values()]
-    if sum(bool(one.raised) for one in usual) >= _FEWEST_FLAGGED_SCANS and sum(flagged) >= _FLAGGED_SHARE * len(
-        flagged
-    ):
+    flagged_scans = sum(bool(one.raised) for one in usual)
+    if flagged_scans >= _FEWEST_FLAGGED_SCANS and sum(flagged) >= _FLAGGED_SHARE * len(flagged):
         return (
             f"What is outlined does not stand for this cohort: {sum(flagged)} of the {len(flagged)} structures in the "
             "model's masks are flagged."
