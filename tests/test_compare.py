@@ -167,3 +167,11 @@ def test_subsets_take_other_masks_and_bring_their_control(phantoms, tmp_path, ru
     assert "2 subset(s) of 2" in run(*command, "--subsets", 2).err
     (tmp_path.parent / "second.list").write_text("phantom_03\n")
     assert "are trained on" in run(*command, "--subsets", 0, 1, "--cases", tmp_path.parent / "second.list").err
+
+
+def test_a_methods_own_flag_reaches_its_cells_and_is_refused_where_one_lacks_it(phantoms, tmp_path, run):
+    command = ("compare", phantoms, "-o", tmp_path, "--labelled", 2, *QUICK, "--temperature", 0.5, "--methods", "mcnet")
+    assert "setting of supervised" in run(*command, "supervised").err
+    assert run(*command).status == 0
+    (found,) = read_records(tmp_path / "records")
+    assert (found.cell.variant, found.training["settings"]["temperature"]) == ({"temperature": 0.5}, 0.5)

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Literal
 
-from mcnet.cli.parsing import Parser, peek, show
-from mcnet.cli.shared import RECIPES, add_settings, method_summary
+from mcnet.cli.parsing import HELP, Parser, peek, peek_all, show
+from mcnet.cli.shared import RECIPES, add_method_flags, add_settings, method_summary
 
 
 def compare(arguments: Sequence[str]) -> int:
@@ -22,7 +22,7 @@ def compare(arguments: Sequence[str]) -> int:
         "--methods",
         tuple[str, ...],
         "Compare these: names from the list at the end, all, or your own as module:Class. Default: supervised and the "
-        "default method.",
+        "default method. A setting that all the named methods have is a flag here too, as in train.",
         metavar="NAME",
     )
     parser.flag("--labelled", tuple[int, ...], "Train with each of these numbers of masks. Default: all masks.")
@@ -53,6 +53,10 @@ def compare(arguments: Sequence[str]) -> int:
     parser.flag("--merge", tuple[Path, ...], "Add these folders or records from other machines.")
     parser.device()
     add_settings(parser, peek(arguments, "--recipe") or ("paper" if peek(arguments, "--study") else "auto"))
+    if not HELP & set(arguments):
+        for method in peek_all(arguments, "--methods"):
+            if method != "all":
+                add_method_flags(parser, method)
     parser.epilog = f"Methods:\n{method_summary(with_flags=False)}"
     keywords, as_json = parser.keywords(arguments)
     from mcnet.experiments.tables import markdown

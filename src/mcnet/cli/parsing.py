@@ -16,6 +16,7 @@ from typing import Any, Literal, NoReturn
 from mcnet.cli.docstrings import setting_docs
 from mcnet.errors import Refusal, unknown
 
+HELP = {"-h", "--help"}
 _METAVARS = {int: "N", float: "X", str: "TEXT", Path: "PATH"}
 
 
@@ -126,11 +127,16 @@ def shown(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
-def peek(arguments: Sequence[str], flag: str) -> str | None:
-    """The value of a flag that decides which other flags there are, or what their defaults are."""
+def peek_all(arguments: Sequence[str], flag: str) -> list[str]:
+    """The values of a flag that decides which other flags there are, or what their defaults are."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument(flag, dest="value", nargs="?")
-    return parser.parse_known_args(arguments)[0].value
+    parser.add_argument(flag, dest="values", nargs="*", default=[])
+    return parser.parse_known_args(arguments)[0].values
+
+
+def peek(arguments: Sequence[str], flag: str) -> str | None:
+    """The same, for a flag with one value."""
+    return next(iter(peek_all(arguments, flag)), None)
 
 
 def show(as_json: bool, result: Any, text: str, failures: Mapping[str, str] | None = None) -> int:

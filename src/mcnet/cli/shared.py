@@ -1,6 +1,8 @@
 """The flags and the help that check, train and compare share."""
 
 import textwrap
+import typing
+from dataclasses import fields
 from pathlib import Path
 
 from mcnet.cli.docstrings import built_in_methods, method_settings
@@ -23,6 +25,21 @@ def add_settings(parser: Parser, recipe: str) -> None:
     parser.settings(ReadingSettings)
     for group in SETTING_GROUPS:
         parser.settings(group, preset(recipe))
+
+
+def method_class(name: str) -> type:
+    """This imports torch."""
+    from mcnet.methods.choosing import find_method
+
+    return type(find_method(name))
+
+
+def add_method_flags(parser: Parser, name: str) -> None:
+    """A method's own settings, without their help."""
+    kind = method_class(name)
+    hints = typing.get_type_hints(kind)
+    for field in fields(kind):
+        parser.flag(flag_for(field.name), hints[field.name], "")
 
 
 def method_summary(with_flags: bool) -> str:

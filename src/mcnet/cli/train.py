@@ -1,14 +1,20 @@
 """The command train."""
 
 import inspect
-import typing
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
 
 from mcnet.cli.docstrings import built_in_methods, classes_in, method_settings
-from mcnet.cli.parsing import Parser, flag_for, peek, show
-from mcnet.cli.shared import DATA, RECIPES, add_cohort_flags, add_settings, method_summary
+from mcnet.cli.parsing import HELP, Parser, flag_for, peek, show
+from mcnet.cli.shared import (
+    DATA,
+    RECIPES,
+    add_cohort_flags,
+    add_method_flags,
+    add_settings,
+    method_class,
+    method_summary,
+)
 from mcnet.config.presets import default_method
 from mcnet.config.settings import BudgetSettings
 
@@ -60,32 +66,19 @@ def _parser(arguments: Sequence[str]) -> Parser:
     add_settings(parser, recipe)
     method = peek(arguments, "--method") or default_method(recipe)
     parser.section(f"Settings of {method}")
-    if {"-h", "--help"} & set(arguments):
+    if HELP & set(arguments):
         _describe_method(parser, method)
         parser.epilog = f"Methods (--method NAME --help explains one's settings):\n{method_summary(with_flags=True)}"
     else:
-        _add_method_flags(parser, method)
+        add_method_flags(parser, method)
     return parser
-
-
-def _method_class(name: str) -> type:
-    from mcnet.methods.choosing import find_method
-
-    return type(find_method(name))
-
-
-def _add_method_flags(parser: Parser, name: str) -> None:
-    kind = _method_class(name)
-    hints = typing.get_type_hints(kind)
-    for field in fields(kind):
-        parser.flag(flag_for(field.name), hints[field.name], "")
 
 
 def _describe_method(parser: Parser, name: str) -> None:
     """From its source, since importing a method takes seconds."""
     described = built_in_methods().get(name)
     if described is None:
-        kind = _method_class(name)
+        kind = method_class(name)
         described = classes_in(Path(inspect.getfile(kind)))[kind.__name__]
     for setting, field in method_settings(described).items():
         text = field.doc if "Default" in field.doc else f"{field.doc} Default: {field.default}."
