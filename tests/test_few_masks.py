@@ -11,6 +11,7 @@ import mcnet
 from mcnet.cohort.labels import UNKNOWN, Labels, plain_codes
 from mcnet.data import pseudo_labels
 from mcnet.data.intensity import convolve_randomly
+from mcnet.data.strays import Strays
 from mcnet.imaging import ReadOptions
 from mcnet.inference.calibration import Calibration, Claims
 from mcnet.inference.review import Confidence
@@ -112,6 +113,27 @@ def test_a_second_piece_is_unknown_unless_an_outline_has_one(one_mask, monkeypat
     (facts,) = (one_mask.masks[case.name] for case in one_mask.labelled)
     monkeypatch.setitem(facts.structures, 1, replace(facts.structures[1], component_voxels=np.array([6**3, 5**3])))
     assert np.array_equal(labels_from(trainer, monkeypatch, [two] * 8).masks.block(1)[0], two)
+
+
+@pytest.mark.parametrize(
+    ("outlined_at", "peak", "taught"),
+    [
+        ([2], 4.9, 0),
+        ([2], 5.0, UNKNOWN),  # Half as sure as of the main component: perhaps a second lesion.
+        ([4], 1.0, UNKNOWN),  # The class lay elsewhere, so it is no organ, or the main component is the stray.
+        ([2, 8], 1.0, UNKNOWN),
+        ([2, 8, 3], 1.0, 0),
+        ([], 1.0, UNKNOWN),
+    ],
+)
+def test_a_lesser_component_is_background_only_if_faint_beside_an_organ_in_its_place(outlined_at, peak, taught):
+    # The outlined scans have half as many voxels, so the main component spans their voxels 2 and 3.
+    outlined = [(np.arange(10) == place).astype(np.uint8).reshape(-1, 1, 1) for place in outlined_at]
+    margins = np.zeros((20, 1, 1))
+    margins[4:8, 0, 0], margins[15:17, 0, 0] = [1, 10, 9, 1], [0.5, peak]
+    indices = (margins > 0).astype(np.uint8)
+    Strays(outlined, set()).mark(indices, margins)
+    assert indices.ravel().tolist() == [0] * 4 + [1] * 4 + [0] * 7 + [taught] * 2 + [0] * 3
 
 
 @pytest.mark.parametrize(

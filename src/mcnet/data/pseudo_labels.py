@@ -1,25 +1,23 @@
 """Pseudo labels: a teacher's masks of whole unlabelled scans."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor
 
-from mcnet.cohort import Cohort
 from mcnet.cohort.labels import UNKNOWN
 from mcnet.config.run_config import RunConfig
 from mcnet.data.store import ScanMaps, Store, sample_points
+from mcnet.data.strays import Strays, classes_in_several_pieces
 from mcnet.inference.calibration import Calibration, Claims
 from mcnet.inference.postprocessing import postprocess
 from mcnet.inference.review import Confidence
 from mcnet.inference.sliding_windows import auto_windows, averaged_slabs
 from mcnet.inference.uncertainty import argmax, predict_window
-from mcnet.metrics.components import Components
 from mcnet.networks import VNet
 from mcnet.runtime.devices import GIB, describe
 
@@ -28,8 +26,6 @@ _COST = 0.2
 _MOST_VOXELS = 2**29
 _FIRST_SCANS = 4
 _CALIBRATION_SCANS = 4
-_MAIN_COMPONENT = 0.9
-"""A class is in one piece where its largest component has this share of it."""
 _USUAL_SIZE = 0.75
 """As a share of a class's smallest outlined volume. A scan with less of it is trusted less."""
 
@@ -62,22 +58,6 @@ def segment(image: Tensor, config: RunConfig, network: VNet, device: torch.devic
     return Segmented(indices, certainty, confidence, Claims.joined(claims))
 
 
-def _components(indices: np.ndarray) -> Iterator[tuple[int, np.ndarray, Components]]:
-    """For each class that occurs: its index, a view of its box, and its components there."""
-    for index, box in enumerate(ndimage.find_objects(indices), 1):
-        if box is not None:
-            yield index, indices[box], Components(indices[box] == index)
-
-
-def _classes_in_several_pieces(cohort: Cohort) -> set[int]:
-    found = set()
-    for case in cohort.labelled:
-        for index, structure in cohort.structures_of(case).items():
-            if structure.component_voxels.max() < _MAIN_COMPONENT * structure.component_voxels.sum():
-                found.add(index)
-    return found
-
-
 class PseudoLabels:
     """Each is made when first needed, from a teacher that stays as it is, so none has to be saved for resuming.
 
@@ -99,7 +79,8 @@ class PseudoLabels:
         self._store, self._config, self._device, self._start = store, config, device, start
         self._teacher, self._trusted_share = teacher.folded(), trusted_share
         self._calibration = self._calibrate()
-        self._in_several_pieces = _classes_in_several_pieces(store.cohort)
+        outlined = (store.labels(scan).indices for scan in store.labelled[:_CALIBRATION_SCANS])
+        self._strays = Strays(outlined, classes_in_several_pieces(store.cohort))
         self._order: list[int] = np.random.default_rng([config.seed, 2, start]).permutation(store.unlabelled).tolist()
         self._places = {scan: place for place, scan in enumerate(self._order)}
         voxels = np.cumsum([math.prod(store.shapes[scan]) for scan in self._order])
@@ -137,15 +118,14 @@ class PseudoLabels:
     def _mask(self, scan: int) -> Tensor:
         config, plan, store = self._config, self._config.plan, self._store
         indices, certainty, confidence, claims = self._segment(scan)
+        margins = np.zeros(indices.shape, np.float32)
+        margins[indices > 0] = claims.margins
         self._calibration.trim(indices, claims)
         smallest = [size / plan.voxel_size for size in plan.smallest_components]
         found = postprocess(indices, certainty, config.testing.postprocess, smallest)
         self._trust[scan] = confidence.value(found) * self._completeness([one.voxels for one in found])
         if config.testing.postprocess == "planned":
-            # A piece that no outlined scan has may be a second lesion or a stray, so it teaches neither.
-            for index, inside, components in _components(indices):
-                if index not in self._in_several_pieces:
-                    inside[components.voxels(components.lesser)[0]] = UNKNOWN
+            self._strays.mark(indices, margins)
         is_unknown = indices == UNKNOWN
         indices[is_unknown] = 0
         if scan in store.partial:

@@ -1,0 +1,78 @@
+"""What pseudo labels teach of a component that the outlined scans give no reason to expect.
+
+It may be a stray or a second lesion. Left unknown, a stray meets nothing that pushes it back, and grows from round to
+round; taught as background, a lesion is lost. So only what is clearly a stray is background.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+from scipy import ndimage
+
+from mcnet.cohort import Cohort
+from mcnet.cohort.labels import UNKNOWN
+from mcnet.metrics.components import Components
+
+_MAIN_COMPONENT = 0.9
+"""A class is in one piece where its largest component has this share of it."""
+_FAINT = 0.5
+"""A component's highest margin, as a share of that of its class's largest."""
+
+
+def classes_in_several_pieces(cohort: Cohort) -> set[int]:
+    """The indices of those that are so in any mask."""
+    found = set()
+    for case in cohort.labelled:
+        for index, structure in cohort.structures_of(case).items():
+            if structure.component_voxels.max() < _MAIN_COMPONENT * structure.component_voxels.sum():
+                found.add(index)
+    return found
+
+
+class Strays:
+    """Knows where the user's classes lie, and which of them are in one piece.
+
+    Args:
+        outlined: The class indices of some prepared masks.
+        in_several_pieces: The classes that keep all their components.
+    """
+
+    def __init__(self, outlined: Iterable[np.ndarray], in_several_pieces: set[int]) -> None:
+        self._in_several_pieces = in_several_pieces
+        self._boxes: dict[int, list[np.ndarray]] = defaultdict(list)
+        for indices in outlined:
+            for index, box in enumerate(ndimage.find_objects(indices), 1):
+                if box is not None:
+                    corners = np.array([(side.start, side.stop) for side in box]).T
+                    self._boxes[index].append(corners / indices.shape)
+
+    def mark(self, indices: np.ndarray, margins: np.ndarray) -> None:
+        """Make each lesser component background or `UNKNOWN`, in place.
+
+        Args:
+            indices: A teacher's class indices.
+            margins: For each voxel, its class's logit less the runner-up's.
+        """
+        for index, box in enumerate(ndimage.find_objects(indices), 1):
+            if box is None or index in self._in_several_pieces:
+                continue
+            components = Components(indices[box] == index)
+            lesser = components.lesser
+            if not lesser.any():
+                continue
+            main = components.voxels(~lesser)[0]
+            voxels, numbers = components.voxels(lesser)
+            indices[box][voxels] = UNKNOWN
+            start = [side.start for side in box]
+            corners = np.array([np.min(main, 1), np.max(main, 1) + 1]) + start
+            if self._is_usual_place(index, corners / indices.shape):
+                peaks = np.zeros(len(lesser))
+                np.maximum.at(peaks, numbers, margins[box][voxels])
+                is_faint = peaks < _FAINT * margins[box][main].max()
+                indices[box][components.voxels(lesser & is_faint)[0]] = 0
+
+    def _is_usual_place(self, index: int, corners: np.ndarray) -> bool:
+        """Whether a box, in shares of its scan, meets most outlined ones. An organ's does, and a lesion's seldom."""
+        meets = [np.all(corners[0] < high) and np.all(corners[1] > low) for low, high in self._boxes[index]]
+        return 2 * sum(meets) > len(meets)
