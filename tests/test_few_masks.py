@@ -9,7 +9,7 @@ from test_methods import CPU, batch_from, request_for, trainer_for
 
 import mcnet
 from mcnet.cohort.labels import UNKNOWN, Labels, plain_codes
-from mcnet.data import pseudo_labels
+from mcnet.data import pseudo_labels, strays
 from mcnet.data.intensity import convolve_randomly
 from mcnet.data.strays import Strays
 from mcnet.imaging import ReadOptions
@@ -94,11 +94,13 @@ def test_scans_where_the_teacher_finds_nothing_or_a_fragment_come_last(one_mask,
     assert [used(share) for share in (0.4, 0.5, 1)] == [{2, 4, 6}, {2, 3, 4, 6}, set(range(1, 8))]
 
 
-def test_a_second_piece_is_unknown_unless_an_outline_has_one(one_mask, monkeypatch):
+def test_a_faint_second_piece_is_unknown_unless_an_outline_has_one(one_mask, monkeypatch):
     trainer = trainer_for(one_mask, "mcnet-st", sample_voxels=False)
     store = trainer.loader.store
     two = np.zeros(store.shapes[0], np.uint8)
     two[1:7, 1:7, 1:7], two[9:14, 9:14, 9:14] = 1, 1
+    monkeypatch.setattr(strays, "_FAINT", 2)
+    monkeypatch.setattr(Strays, "_is_usual_place", lambda *_: False)
     labels = trainer.loader.pseudo_labels = labels_from(trainer, monkeypatch, [two] * 8)
     assert np.bincount(labels.masks.block(1).ravel())[[1, 2, UNKNOWN]].tolist() == [6**3, 0, 5**3]
 
@@ -118,8 +120,9 @@ def test_a_second_piece_is_unknown_unless_an_outline_has_one(one_mask, monkeypat
 @pytest.mark.parametrize(
     ("outlined_at", "peak", "taught"),
     [
-        ([2], 4.9, 0),
-        ([2], 5.0, UNKNOWN),  # Half as sure as of the main component: perhaps a second lesion.
+        ([2], 5.9, 0),
+        ([2], 6.0, 1),  # The teacher is nearly as sure of it as of the main component: a second lesion.
+        ([4], 6.0, 1),
         ([4], 1.0, UNKNOWN),  # The class lay elsewhere, so it is no organ, or the main component is the stray.
         ([2, 8], 1.0, UNKNOWN),
         ([2, 8, 3], 1.0, 0),

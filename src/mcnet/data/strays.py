@@ -1,7 +1,7 @@
 """What pseudo labels teach of a component that the outlined scans give no reason to expect.
 
-It may be a stray or a second lesion. Left unknown, a stray meets nothing that pushes it back, and grows from round to
-round; taught as background, a lesion is lost. So only what is clearly a stray is background.
+It may be a stray or a second lesion, and leaving it unknown serves neither: a stray then meets nothing that pushes it
+back, and a lesion fades under the background around it. How sure the teacher is of it tells them apart.
 """
 
 from collections import defaultdict
@@ -16,7 +16,7 @@ from mcnet.metrics.components import Components
 
 _MAIN_COMPONENT = 0.9
 """A class is in one piece where its largest component has this share of it."""
-_FAINT = 0.5
+_FAINT = 0.6
 """A component's highest margin, as a share of that of its class's largest."""
 
 
@@ -48,7 +48,7 @@ class Strays:
                     self._boxes[index].append(corners / indices.shape)
 
     def mark(self, indices: np.ndarray, margins: np.ndarray) -> None:
-        """Make each lesser component background or `UNKNOWN`, in place.
+        """Make each faint component background, or `UNKNOWN` where its class may be a lesion, in place.
 
         Args:
             indices: A teacher's class indices.
@@ -63,16 +63,14 @@ class Strays:
                 continue
             main = components.voxels(~lesser)[0]
             voxels, numbers = components.voxels(lesser)
-            indices[box][voxels] = UNKNOWN
-            start = [side.start for side in box]
-            corners = np.array([np.min(main, 1), np.max(main, 1) + 1]) + start
-            if self._is_usual_place(index, corners / indices.shape):
-                peaks = np.zeros(len(lesser))
-                np.maximum.at(peaks, numbers, margins[box][voxels])
-                is_faint = peaks < _FAINT * margins[box][main].max()
-                indices[box][components.voxels(lesser & is_faint)[0]] = 0
+            peaks = np.zeros(len(lesser))
+            np.maximum.at(peaks, numbers, margins[box][voxels])
+            is_faint = lesser & (peaks < _FAINT * margins[box][main].max())
+            corners = np.array([np.min(main, 1), np.max(main, 1) + 1]) + [side.start for side in box]
+            is_organ = self._is_usual_place(index, corners / indices.shape)
+            indices[box][components.voxels(is_faint)[0]] = 0 if is_organ else UNKNOWN
 
     def _is_usual_place(self, index: int, corners: np.ndarray) -> bool:
         """Whether a box, in shares of its scan, meets most outlined ones. An organ's does, and a lesion's seldom."""
         meets = [np.all(corners[0] < high) and np.all(corners[1] > low) for low, high in self._boxes[index]]
-        return 2 * sum(meets) > len(meets)
+        return 2 * meets.count(True) > len(meets)
