@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from forms import nifti
 from test_methods import CPU, batch_from, request_for, trainer_for
 
 import mcnet
@@ -192,3 +193,17 @@ def test_a_model_that_has_failed_says_so_and_names_a_scan(phantoms, clean_run, t
     assert f"7 of its 7 masks are empty or unstable. Outline {first} next" in outcome.err
     assert "Do not rely on these masks" in (tmp_path / "report.html").read_text()
     assert "Do not rely on these masks" not in (clean_run / "report.html").read_text()
+
+
+def test_self_training_keeps_a_second_lesion_that_no_outlined_scan_has(tmp_path):
+    rng, (x, y, z) = np.random.default_rng(0), np.indices((32, 16, 16))
+    large, small = ((x - at) ** 2 + (y - 8) ** 2 + (z - 8) ** 2 <= radius**2 for at, radius in ((8, 6), (24, 3.5)))
+    for number in range(6):
+        mask = large if number < 2 else large | small
+        image = rng.normal(100 + 100 * mask, 8).astype(np.float32)
+        nifti(tmp_path / f"data/images/p{number}.nii", image, np.eye(4))
+        if number < 2:
+            nifti(tmp_path / f"data/labels/p{number}.nii", mask.astype(np.uint8), np.eye(4))
+    model = mcnet.train(tmp_path / "data", tmp_path / "run", steps=240, rounds=2, predict=False)
+    # The first teacher finds only three quarters of it.
+    assert model.predict(tmp_path / "data/images/p5.nii").mask.voxels[small].mean() > 0.4
