@@ -195,6 +195,15 @@ def test_a_model_that_has_failed_says_so_and_names_a_scan(phantoms, clean_run, t
     assert "Do not rely on these masks" not in (clean_run / "report.html").read_text()
 
 
+@pytest.mark.parametrize(
+    ("classes", "asked", "patches", "expected"),
+    [(3, None, (2, 2), (2, 2)), (4, None, (2, 2), (3, 1)), (13, None, (2, 1), (2, 1)), (13, 1.0, (2, 2), (2, 2))],
+)
+def test_many_classes_halve_the_pseudo_labelled_patches_and_keep_the_batch(classes, asked, patches, expected):
+    first, later = MCNetST(rounds=1, pseudo_share=asked).for_masks(4, classes=classes).phases(*patches)
+    assert (first.patches, later.patches) == ((sum(patches), 0), expected)
+
+
 def test_self_training_keeps_a_second_lesion_that_no_outlined_scan_has(tmp_path):
     rng, (x, y, z) = np.random.default_rng(0), np.indices((32, 16, 16))
     large, small = ((x - at) ** 2 + (y - 8) ** 2 + (z - 8) ** 2 <= radius**2 for at, radius in ((8, 6), (24, 3.5)))

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,8 @@ _STEPS_FOR_A_MASK = 250
 _SHORTEST_ROUND = 400
 _LEAST_TRUSTED_SHARE = 0.4
 _USUAL_ROUNDS = 2
+_FEW_CLASSES = 3
+"""With more, each gets fewer of a round's patches, so a teacher is weaker."""
 _EDGE_WEIGHTS = {"complete": 0.0, "slices": 1.0, "strokes": 8.0}
 _EDGE_RAMP = 0.25
 """The share of a round over which that weight rises."""
@@ -35,6 +38,9 @@ class MCNetST(Method):
     trusted_share: float | None = None
     """The first round of self-training takes this share of the unlabelled scans, those on which the teacher is most
     confident, and each later one takes more. Default: about a half with one mask, and all from 8 masks on."""
+    pseudo_share: float | None = None
+    """Of a batch's unlabelled patches, this share is cut from pseudo-labelled scans, and the rest from labelled ones.
+    Default: all, or a half with more than three classes."""
     consistency_weight: float = 1.0
     """Of teaching each decoder by the other's sharpened prediction."""
     temperature: float = 0.1
@@ -54,12 +60,13 @@ class MCNetST(Method):
             raise ValueError("temperature must be positive, and rounds a whole number from 0 on")
         if self.round_steps is not None and self.round_steps < 1:
             raise ValueError("round_steps must be at least 1")
-        if self.trusted_share is not None and not 0 < self.trusted_share <= 1:
-            raise ValueError("trusted_share must be above 0, and at most 1")
+        for name, share in (("trusted_share", self.trusted_share), ("pseudo_share", self.pseudo_share)):
+            if share is not None and not 0 < share <= 1:
+                raise ValueError(f"{name} must be above 0, and at most 1")
         if (self.edge_weight or 0) < 0:
             raise ValueError("edge_weight must not be negative")
 
-    def for_masks(self, count: int, drawing: Drawing = "complete") -> "MCNetST":
+    def for_masks(self, count: int, drawing: Drawing = "complete", classes: int = 1) -> "MCNetST":
         count = min(count, _MANY_MASKS)
         share = _LEAST_TRUSTED_SHARE + (1 - _LEAST_TRUSTED_SHARE) * count / _MANY_MASKS
         return replace(
@@ -68,6 +75,7 @@ class MCNetST(Method):
             rounds=0 if drawing != "complete" and self.rounds is None else self.rounds,
             round_steps=self.round_steps or max(_STEPS_FOR_A_MASK * count, _SHORTEST_ROUND),
             trusted_share=self.trusted_share or round(share, 3),
+            pseudo_share=self.pseudo_share or (1.0 if classes <= _FEW_CLASSES else 0.5),
             edge_weight=_EDGE_WEIGHTS[drawing] if self.edge_weight is None else self.edge_weight,
             with_dice=drawing != "strokes" if self.with_dice is None else self.with_dice,
         )
@@ -86,7 +94,8 @@ class MCNetST(Method):
         """Each round decays the rate to zero, so the next one's teacher has settled weights and batch statistics."""
         updates = [Update(self.losses)]
         rounds, first = _USUAL_ROUNDS if self.rounds is None else self.rounds, self.trusted_share or 1.0
-        later = Phase(updates, (labelled, unlabelled), begin=self.copy_student, teacher="teacher")
+        pseudo = math.ceil(unlabelled * (self.pseudo_share or 1))
+        later = Phase(updates, (labelled + unlabelled - pseudo, pseudo), begin=self.copy_student, teacher="teacher")
         phases = [Phase(updates, (labelled + unlabelled, 0))]
         for number in range(rounds):
             phases.append(replace(later, trusted_share=first + (1 - first) * number / rounds))

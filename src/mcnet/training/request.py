@@ -67,9 +67,8 @@ class Request:
         """With the network's size, and the method's settings, that the budget, the classes and the masks call for."""
         classes = len(cohort.classes.values)
         settings = settle(self.recipe, self.asked, self.machine, classes)
-        method = self.method.for_masks(len(cohort.labelled), cohort.drawing).for_budget(
-            likely_steps(settings, self.machine, classes)
-        )
+        method = self.method.for_masks(len(cohort.labelled), cohort.drawing, classes)
+        method = method.for_budget(likely_steps(settings, self.machine, classes))
         return replace(self, method=method, settings=settings)
 
     def suited_to(self, cohort: Cohort) -> "Request":
