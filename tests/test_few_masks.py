@@ -119,20 +119,23 @@ def test_a_faint_second_piece_is_unknown_unless_an_outline_has_one(one_mask, mon
 
 
 @pytest.mark.parametrize(
-    ("outlined_at", "peak", "taught"),
+    ("outlined_at", "outlined_peak", "peak", "taught"),
     [
-        ([2], 5.9, 0),
-        ([2], 6.0, 1),  # The teacher is nearly as sure of it as of the main component: a second lesion.
-        ([4], 6.0, 1),
-        ([4], 1.0, UNKNOWN),  # The class lay elsewhere, so it is no organ, or the main component is the stray.
-        ([2, 8], 1.0, UNKNOWN),
-        ([2, 8, 3], 1.0, 0),
-        ([], 1.0, UNKNOWN),
+        ([2], 10, 4.9, 0),
+        ([2], 10, 5.0, 1),  # The teacher is half as sure of it as of the main component: a second lesion.
+        ([4], 10, 5.0, 1),
+        ([2], 12, 5.0, UNKNOWN),  # It is unsure of this whole scan.
+        ([2], 2, 4.9, 0),
+        ([4], 10, 1.0, UNKNOWN),  # The class lay elsewhere, so it is no organ, or the main component is the stray.
+        ([2, 8], 10, 1.0, UNKNOWN),
+        ([2, 8, 3], 10, 1.0, 0),
+        ([], 10, 1.0, UNKNOWN),
     ],
 )
-def test_a_lesser_component_is_background_only_if_faint_beside_an_organ_in_its_place(outlined_at, peak, taught):
+def test_a_lesser_component_is_a_lesion_a_stray_or_unknown(outlined_at, outlined_peak, peak, taught):
+    claims = Claims(np.array([1, 2]), np.array([0, 0]), np.array([outlined_peak, 99.0]))
     # The outlined scans have half as many voxels, so the main component spans their voxels 2 and 3.
-    outlined = [(np.arange(10) == place).astype(np.uint8).reshape(-1, 1, 1) for place in outlined_at]
+    outlined = [(claims, (np.arange(10) == place).astype(np.uint8).reshape(-1, 1, 1)) for place in outlined_at]
     margins = np.zeros((20, 1, 1))
     margins[4:8, 0, 0], margins[15:17, 0, 0] = [1, 10, 9, 1], [0.5, peak]
     indices = (margins > 0).astype(np.uint8)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mcnet.cohort.labels import UNKNOWN
+from mcnet.cohort.labels import UNKNOWN, Labels
 from mcnet.config.run_config import RunConfig
 from mcnet.data.store import ScanMaps, Store, sample_points
 from mcnet.data.strays import Strays, classes_in_several_pieces
@@ -78,8 +78,9 @@ class PseudoLabels:
     ) -> None:
         self._store, self._config, self._device, self._start = store, config, device, start
         self._teacher, self._trusted_share = teacher.folded(), trusted_share
-        self._calibration = self._calibrate()
-        outlined = (store.labels(scan).indices for scan in store.labelled[:_CALIBRATION_SCANS])
+        examples = self._on_outlined_scans()
+        self._calibration = Calibration.of(examples)
+        outlined = [(claims, labels.indices) for _, claims, labels in examples]
         self._strays = Strays(outlined, classes_in_several_pieces(store.cohort))
         self._order: list[int] = np.random.default_rng([config.seed, 2, start]).permutation(store.unlabelled).tolist()
         self._places = {scan: place for place, scan in enumerate(self._order)}
@@ -108,12 +109,12 @@ class PseudoLabels:
     def _segment(self, scan: int) -> Segmented:
         return segment(self._store.images.block(scan), self._config, self._teacher, self._device)
 
-    def _calibrate(self) -> Calibration:
+    def _on_outlined_scans(self) -> list[tuple[np.ndarray, Claims, Labels]]:
         examples = []
         for scan in self._store.labelled[:_CALIBRATION_SCANS]:
             segmented = self._segment(scan)
             examples.append((segmented.indices, segmented.claims, self._store.labels(scan)))
-        return Calibration.of(examples)
+        return examples
 
     def _mask(self, scan: int) -> Tensor:
         config, plan, store = self._config, self._config.plan, self._store

@@ -12,12 +12,13 @@ from scipy import ndimage
 
 from mcnet.cohort import Cohort
 from mcnet.cohort.labels import UNKNOWN
+from mcnet.inference.calibration import Claims
 from mcnet.metrics.components import Components
 
 _MAIN_COMPONENT = 0.9
 """A class is in one piece where its largest component has this share of it."""
-_FAINT = 0.6
-"""A component's highest margin, as a share of that of its class's largest."""
+_FAINT = 0.5
+"""A component's peak, which is its highest margin, as a share of another peak."""
 
 
 def classes_in_several_pieces(cohort: Cohort) -> set[int]:
@@ -31,24 +32,26 @@ def classes_in_several_pieces(cohort: Cohort) -> set[int]:
 
 
 class Strays:
-    """Knows where the user's classes lie, and which of them are in one piece.
+    """Knows where the user's classes lie, how sure a teacher is of them there, and which are in one piece.
 
     Args:
-        outlined: The class indices of some prepared masks.
+        outlined: For some outlined scans: the teacher's claims, and the user's class indices.
         in_several_pieces: The classes that keep all their components.
     """
 
-    def __init__(self, outlined: Iterable[np.ndarray], in_several_pieces: set[int]) -> None:
+    def __init__(self, outlined: Iterable[tuple[Claims, np.ndarray]], in_several_pieces: set[int]) -> None:
         self._in_several_pieces = in_several_pieces
         self._boxes: dict[int, list[np.ndarray]] = defaultdict(list)
-        for indices in outlined:
+        self._peaks: dict[int, list[float]] = defaultdict(list)
+        for claims, indices in outlined:
             for index, box in enumerate(ndimage.find_objects(indices), 1):
                 if box is not None:
                     corners = np.array([(side.start, side.stop) for side in box]).T
                     self._boxes[index].append(corners / indices.shape)
+                    self._peaks[index].append(claims.margins[claims.classes == index].max(initial=0))
 
     def mark(self, indices: np.ndarray, margins: np.ndarray) -> None:
-        """Make each faint component background, or `UNKNOWN` where its class may be a lesion, in place.
+        """Make each faint component `UNKNOWN`, or background where it is clearly a stray, in place.
 
         Args:
             indices: A teacher's class indices.
@@ -65,12 +68,15 @@ class Strays:
             voxels, numbers = components.voxels(lesser)
             peaks = np.zeros(len(lesser))
             np.maximum.at(peaks, numbers, margins[box][voxels])
-            is_faint = lesser & (peaks < _FAINT * margins[box][main].max())
+            main_peak = margins[box][main].max()
+            # On a scan unlike the outlined ones, a teacher is no surer of the organ than of a stray.
+            usual_peak = max(main_peak, np.mean(self._peaks[index] or 0))
+            indices[box][components.voxels(lesser & (peaks < _FAINT * usual_peak))[0]] = UNKNOWN
             corners = np.array([np.min(main, 1), np.max(main, 1) + 1]) + [side.start for side in box]
-            is_organ = self._is_usual_place(index, corners / indices.shape)
-            indices[box][components.voxels(is_faint)[0]] = 0 if is_organ else UNKNOWN
+            if self._is_usual_place(index, corners / indices.shape):
+                indices[box][components.voxels(lesser & (peaks < _FAINT * main_peak))[0]] = 0
 
     def _is_usual_place(self, index: int, corners: np.ndarray) -> bool:
         """Whether a box, in shares of its scan, meets most outlined ones. An organ's does, and a lesion's seldom."""
-        meets = [np.all(corners[0] < high) and np.all(corners[1] > low) for low, high in self._boxes[index]]
-        return 2 * meets.count(True) > len(meets)
+        meets = [all(corners[0] < high) and all(corners[1] > low) for low, high in self._boxes[index]]
+        return 2 * sum(meets) > len(meets)
