@@ -1,16 +1,15 @@
 """Draws docs/dice-by-masks.png from the records of the default's 10-minute runs."""
 
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from tables import ROOT, has_few_masks
 
 from mcnet.experiments.records import Record, read_records
 from mcnet.experiments.tables import class_dice
 
-ROOT = Path(__file__).parents[1]
 TITLES = {"la": "Left atrium", "acdc": "ACDC"}
 WITH, WITHOUT, SUGGESTED = "With unlabelled scans", "Without them", "With them, and masks by mcnet suggest"
 STYLES = {WITH: ("#1f6fb2", "o"), WITHOUT: ("#d9822b", "s"), SUGGESTED: ("#2e8b57", "^")}
@@ -38,7 +37,7 @@ def draw(axes: Axes, records: list[Record]) -> None:
 
 
 def main() -> None:
-    records = [one for one in read_records(ROOT / "results/records") if one.cell.protocol.changes == {"minutes": 10}]
+    records = [record for record in read_records(ROOT / "results/records") if has_few_masks(record)]
     figure = Figure((9, 3.4), layout="constrained")
     panels = figure.subplots(1, len(TITLES), width_ratios=(4, 3))
     for axes, (data, title) in zip(panels, TITLES.items(), strict=True):

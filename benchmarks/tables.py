@@ -19,6 +19,11 @@ from mcnet.metrics.statistics import bootstrap_mean
 ROOT = Path(__file__).parents[1]
 
 
+def has_few_masks(record: Record) -> bool:
+    """Whether it is one of the default's 10-minute runs."""
+    return record.cell.protocol.changes == {"minutes": 10}
+
+
 def by_protocol(records: list[Record]) -> str:
     texts, order = [], list(METHODS)
     records = sorted(records, key=lambda record: (record.data_name, order.index(record.cell.method)))
@@ -110,7 +115,7 @@ def main() -> None:
     records, page = read_records(ROOT / "results/records"), ROOT / "docs/results.md"
     timed = [record for record in records if "minutes" in record.cell.protocol.changes]
     current = [record for record in timed if "dice" not in record.cell.protocol.changes]
-    few = [record for record in current if record.cell.protocol.changes == {"minutes": 10}]
+    few = [record for record in current if has_few_masks(record)]
     made = {
         "default": by_protocol([record for record in current if record not in few]),
         "few": by_protocol(few),

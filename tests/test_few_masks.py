@@ -10,7 +10,7 @@ from test_methods import CPU, batch_from, request_for, trainer_for
 
 import mcnet
 from mcnet.cohort.labels import UNKNOWN, Labels, plain_codes
-from mcnet.data import pseudo_labels, strays
+from mcnet.data import pseudo_labels
 from mcnet.data.intensity import convolve_randomly
 from mcnet.data.strays import Strays
 from mcnet.imaging import ReadOptions
@@ -68,12 +68,14 @@ def test_a_trimmed_voxel_goes_to_its_runner_up_and_an_unseen_class_is_left_alone
     assert indices.ravel().tolist() == [1, 2, 0, 2]
 
 
-def labels_from(trainer, monkeypatch, masks, **options):
-    """Pseudo labels of a teacher that is sure of these masks, one for each scan."""
+def labels_from(trainer, monkeypatch, masks, doubt=0.0, **options):
+    """Pseudo labels of a teacher that gives these masks, one for each scan, and is sure of them but for `doubt`."""
 
     def segment(self, scan):
         indices = torch.tensor(masks[scan])
         sure = torch.nn.functional.one_hot(indices.long(), 3).movedim(-1, 0).float()
+        if scan not in trainer.loader.store.labelled:
+            sure += doubt * (1 / 3 - sure)
         confidence = Confidence(2)
         confidence.add(torch.cat([sure, 0 * sure[:1]]))
         return pseudo_labels.Segmented(indices.numpy(), 255 + 0 * masks[scan], confidence, Claims.of(sure, indices))
@@ -100,9 +102,7 @@ def test_a_faint_second_piece_is_unknown_unless_an_outline_has_one(one_mask, mon
     store = trainer.loader.store
     two = np.zeros(store.shapes[0], np.uint8)
     two[1:7, 1:7, 1:7], two[9:14, 9:14, 9:14] = 1, 1
-    monkeypatch.setattr(strays, "_FAINT", 2)
-    monkeypatch.setattr(Strays, "_is_usual_place", lambda *_: False)
-    labels = trainer.loader.pseudo_labels = labels_from(trainer, monkeypatch, [two] * 8)
+    labels = trainer.loader.pseudo_labels = labels_from(trainer, monkeypatch, [two] * 8, doubt=0.1)
     assert np.bincount(labels.masks.block(1).ravel())[[1, 2, UNKNOWN]].tolist() == [6**3, 0, 5**3]
 
     batch = batch_from(trainer.loader, 0, (2, 2))
@@ -115,7 +115,7 @@ def test_a_faint_second_piece_is_unknown_unless_an_outline_has_one(one_mask, mon
 
     (facts,) = (one_mask.masks[case.name] for case in one_mask.labelled)
     monkeypatch.setitem(facts.structures, 1, replace(facts.structures[1], component_voxels=np.array([6**3, 5**3])))
-    assert np.array_equal(labels_from(trainer, monkeypatch, [two] * 8).masks.block(1)[0], two)
+    assert np.array_equal(labels_from(trainer, monkeypatch, [two] * 8, doubt=0.1).masks.block(1)[0], two)
 
 
 @pytest.mark.parametrize(

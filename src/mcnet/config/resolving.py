@@ -11,7 +11,7 @@ from mcnet.config.network_spec import NetworkSpec
 from mcnet.config.presets import preset
 from mcnet.config.run_config import RunConfig
 from mcnet.config.settings import Settings
-from mcnet.config.sizing import DEFAULT_STEPS, Machine, size_for, steps_in
+from mcnet.config.sizing import DEFAULT_STEPS, FEW_CLASSES, Machine, size_for, steps_in
 from mcnet.errors import Refusal, listing
 from mcnet.storage.files import as_json
 from mcnet.validation import subset
@@ -99,7 +99,7 @@ def resolve(
     has_thick_slices = plan.slice_axis is not None
     values.setdefault("rotation", 40.0 if has_thick_slices else 20.0)
     values.setdefault("scaling", 0.4 if has_thick_slices else 0.25)
-    values.setdefault("foreground_share", 0.75 if len(cohort.classes.values) > 3 else 0.5)
+    values.setdefault("foreground_share", 0.75 if len(cohort.classes.values) > FEW_CLASSES else 0.5)
     values.setdefault("random_convolution", {1: 0.5, 2: 0.25}.get(len(cohort.labelled), 0.0))
     if "quarter_turns" not in values:
         values["quarter_turns"] = not is_sided(cohort)

@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from mcnet.errors import Refusal
 
+FEW_CLASSES = 3
+"""With more, each gets few of a run's patches, so more of them go to the foreground and to the user's masks."""
+
 
 @dataclass(frozen=True)
 class Machine:

@@ -5,7 +5,7 @@ back, and a lesion fades under the background around it. How sure the teacher is
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -31,6 +31,11 @@ def classes_in_several_pieces(cohort: Cohort) -> set[int]:
     return found
 
 
+def _corners(box: Sequence[slice], voxels: Sequence[np.ndarray], shape: Sequence[int]) -> np.ndarray:
+    """The first and the last corner around some voxels of a box, in shares of the scan."""
+    return (np.array([np.min(voxels, 1), np.max(voxels, 1) + 1]) + [side.start for side in box]) / shape
+
+
 class Strays:
     """Knows where the user's classes lie, how sure a teacher is of them there, and which are in one piece.
 
@@ -46,8 +51,7 @@ class Strays:
         for claims, indices in outlined:
             for index, box in enumerate(ndimage.find_objects(indices), 1):
                 if box is not None:
-                    corners = np.array([(side.start, side.stop) for side in box]).T
-                    self._boxes[index].append(corners / indices.shape)
+                    self._boxes[index].append(_corners(box, np.nonzero(indices[box] == index), indices.shape))
                     self._peaks[index].append(claims.margins[claims.classes == index].max(initial=0))
 
     def mark(self, indices: np.ndarray, margins: np.ndarray) -> None:
@@ -72,11 +76,10 @@ class Strays:
             # On a scan unlike the outlined ones, a teacher is no surer of the organ than of a stray.
             usual_peak = max(main_peak, np.mean(self._peaks[index] or 0))
             indices[box][components.voxels(lesser & (peaks < _FAINT * usual_peak))[0]] = UNKNOWN
-            corners = np.array([np.min(main, 1), np.max(main, 1) + 1]) + [side.start for side in box]
-            if self._is_usual_place(index, corners / indices.shape):
+            if self._is_usual_place(index, _corners(box, main, indices.shape)):
                 indices[box][components.voxels(lesser & (peaks < _FAINT * main_peak))[0]] = 0
 
     def _is_usual_place(self, index: int, corners: np.ndarray) -> bool:
-        """Whether a box, in shares of its scan, meets most outlined ones. An organ's does, and a lesion's seldom."""
+        """Whether a box meets most outlined ones. An organ's does, and a lesion's seldom."""
         meets = [all(corners[0] < high) and all(corners[1] > low) for low, high in self._boxes[index]]
         return 2 * sum(meets) > len(meets)

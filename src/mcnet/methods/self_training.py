@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from mcnet.cohort.cohort import Drawing
+from mcnet.config.sizing import FEW_CLASSES
 from mcnet.data.batch import Batch
 from mcnet.methods.base import Losses, Method, Nets, Phase, Setup, Update, frozen_copy
 from mcnet.methods.edges import edge_loss
@@ -16,8 +17,6 @@ _STEPS_FOR_A_MASK = 250
 _SHORTEST_ROUND = 400
 _LEAST_TRUSTED_SHARE = 0.4
 _USUAL_ROUNDS = 2
-_FEW_CLASSES = 3
-"""With more, each gets fewer of a round's patches, so a teacher is weaker."""
 _EDGE_WEIGHTS = {"complete": 0.0, "slices": 1.0, "strokes": 8.0}
 _EDGE_RAMP = 0.25
 """The share of a round over which that weight rises."""
@@ -75,7 +74,7 @@ class MCNetST(Method):
             rounds=0 if drawing != "complete" and self.rounds is None else self.rounds,
             round_steps=self.round_steps or max(_STEPS_FOR_A_MASK * count, _SHORTEST_ROUND),
             trusted_share=self.trusted_share or round(share, 3),
-            pseudo_share=self.pseudo_share or (1.0 if classes <= _FEW_CLASSES else 0.5),
+            pseudo_share=self.pseudo_share or (1.0 if classes <= FEW_CLASSES else 0.5),
             edge_weight=_EDGE_WEIGHTS[drawing] if self.edge_weight is None else self.edge_weight,
             with_dice=drawing != "strokes" if self.with_dice is None else self.with_dice,
         )
