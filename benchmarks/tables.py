@@ -11,7 +11,7 @@ from ablation import VARIANTS
 from scipy.stats import spearmanr
 
 from mcnet.experiments import tables
-from mcnet.experiments.records import AS_TRAINED, RAW, Record, read_record, read_records
+from mcnet.experiments.records import AS_TRAINED, HEADLINE, RAW, Record, read_record, read_records
 from mcnet.experiments.studies import STUDIES
 from mcnet.methods import METHODS, RECONSTRUCTIONS
 from mcnet.metrics.statistics import bootstrap_mean
@@ -46,6 +46,19 @@ def paper_tables(records: list[Record]) -> str:
         if protocol := next((one for one in found if (one.benchmark, one.recipe, one.changes) == wanted), None):
             table = tables.make_table(study.title, protocol, study.rows, records, RECONSTRUCTIONS, study.with_cost)
             texts.append(tables.markdown(replace(table, lines=[line for line in table.lines if line["seeds"]])))
+    return "\n".join(texts)
+
+
+def reduced_tables() -> str:
+    """The paper's tables 1 to 3 with 8 labels, under the reduced protocol."""
+    records, texts = read_records(ROOT / "results/reduced"), []
+    for study in (STUDIES[number] for number in (1, 2, 3)):
+        rows = [replace(row, published={8: row.published[8]}) for row in study.rows if 8 in row.published]
+        title = f"Reduced {study.title[0].lower()}{study.title[1:]}"
+        table = tables.make_table(title, records[0].cell.protocol, rows, records, RECONSTRUCTIONS)
+        for row, line in zip(rows, table.lines, strict=True):
+            line |= {f"published_{name}": value for name, value in zip(HEADLINE, row.published[8], strict=True)}
+        texts.append(tables.markdown(table))
     return "\n".join(texts)
 
 
@@ -127,6 +140,7 @@ def main() -> None:
         "partial": partial_masks(),
         "flags": flags(),
         "paper": paper_tables(records),
+        "reduced": reduced_tables(),
     }
     text = page.read_text(encoding="utf-8")
     written = re.sub(
