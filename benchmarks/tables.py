@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,15 +38,18 @@ def by_protocol(records: list[Record]) -> str:
     return "\n".join(texts)
 
 
+def cells_that_ran(table: tables.Table) -> str:
+    return tables.markdown(replace(table, lines=[line for line in table.lines if line["seeds"]]))
+
+
 def paper_tables(records: list[Record]) -> str:
-    """Only the cells that were run."""
     texts = []
     for study in STUDIES.values():
         wanted = (study.benchmark, study.recipe, {})
         found = (one.cell.protocol for one in records)
         if protocol := next((one for one in found if (one.benchmark, one.recipe, one.changes) == wanted), None):
             table = tables.make_table(study.title, protocol, study.rows, records, RECONSTRUCTIONS, study.with_cost)
-            texts.append(tables.markdown(replace(table, lines=[line for line in table.lines if line["seeds"]])))
+            texts.append(cells_that_ran(table))
     return "\n".join(texts)
 
 
@@ -58,7 +62,7 @@ def reduced_tables() -> str:
         table = tables.make_table(title, records[0].cell.protocol, rows, records, RECONSTRUCTIONS)
         for row, line in zip(rows, table.lines, strict=True):
             line |= {f"published_{name}": value for name, value in zip(HEADLINE, row.published[8], strict=True)}
-        texts.append(tables.markdown(table))
+        texts.append(cells_that_ran(table))
     return "\n".join(texts)
 
 
@@ -94,13 +98,32 @@ def flags() -> str:
     return "\n".join([*lines, f"| All | 1 or 2 | | | {flagged(few)} | |"]) + "\n"
 
 
+def change_in_dice(record: Record, baseline: Record) -> str:
+    """Paired by case, with its interval."""
+    change = bootstrap_mean(tables.case_dice([record]) - tables.case_dice([baseline]))
+    return f"{change.mean:+.2f} [{change.low:+.2f}, {change.high:+.2f}]"
+
+
+def beside_supervised() -> str:
+    pairs = defaultdict(dict)
+    for record in read_records(ROOT / "results/supervised"):
+        budget = record.cell.protocol.changes["minutes"]
+        pairs[record.data_name, record.cell.labelled, budget][record.cell.method] = record
+    lines = ["| Data | Masks | Minutes | Unlabelled used | Default | Supervised | Gain [95%] |", "|---" * 7 + "|"]
+    for (data, masks, minutes), pair in sorted(pairs.items()):
+        default, supervised = pair["mcnet-st"], pair["supervised"]
+        dice = " | ".join(f"{tables.class_dice(record).mean():.2f}" for record in (default, supervised))
+        run = f"{data} | {masks} | {minutes:g} | {default.training['unlabelled']}"
+        lines.append(f"| {run} | {dice} | {change_in_dice(default, supervised)} |")
+    return "\n".join(lines) + "\n"
+
+
 def ablation() -> str:
     records = {name: read_record(ROOT / "results/ablation" / f"{name}.json") for name in VARIANTS}
     lines = ["| Variant | Dice | Change [95%] | Dice, no post-processing |", "|---|---|---|---|"]
     for name, record in records.items():
         dice, raw = (tables.case_dice([record], view) for view in (AS_TRAINED, RAW))
-        change = bootstrap_mean(dice - tables.case_dice([records["default"]]))
-        shown = "" if name == "default" else f"{change.mean:+.2f} [{change.low:+.2f}, {change.high:+.2f}]"
+        shown = "" if name == "default" else change_in_dice(record, records["default"])
         lines.append(f"| {name} | {dice.mean():.2f} | {shown} | {raw.mean():.2f} |")
     return "\n".join(lines) + "\n"
 
@@ -132,6 +155,7 @@ def main() -> None:
     made = {
         "default": by_protocol([record for record in current if record not in few]),
         "few": by_protocol(few),
+        "supervised": beside_supervised(),
         "gpu": by_protocol(read_records(ROOT / "results/gpu/records")),
         "seeds": by_protocol([record for record in timed if record not in current]),
         "nnunet": against_nnunet(),
