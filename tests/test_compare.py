@@ -102,6 +102,16 @@ def test_compare_runs_skips_merges_and_keeps_protocols_apart(phantoms, tmp_path,
     assert all((here / name).exists() for name in ("results.md", "results.tex", "results.csv", "figures/methods.png"))
 
 
+def test_timed_runs_with_and_without_bfloat16_never_share_a_row(phantoms, tmp_path, monkeypatch):
+    for seed, has_bfloat16 in enumerate((False, True)):
+        monkeypatch.setattr("mcnet.runtime.devices.has_fast_bfloat16", lambda _, answer=has_bfloat16: answer)
+        done = mcnet.compare(phantoms, tmp_path, methods=["supervised"], seeds=[seed], minutes=0.002, width=2)
+    assert [("CPU with bfloat16" in table.title, table.lines[0]["seeds"]) for table in done.tables] == [
+        (True, 1),
+        (False, 1),
+    ]
+
+
 def test_scored_cases_may_not_be_trained_on(phantoms, tmp_path):
     with pytest.raises(mcnet.Refusal, match=r"phantom_01.*trained on"):
         mcnet.compare(phantoms, tmp_path, labelled=[2], cases=["phantom_01", "phantom_03"], steps=1)

@@ -103,6 +103,18 @@ def test_an_unfinished_cell_of_format_2_goes_on(phantoms, tmp_path, monkeypatch)
     assert [path.name for path in (tmp_path / "runs").iterdir()] == [run.name]
 
 
+def test_a_timed_comparison_of_format_2_keeps_its_cells_on_a_cpu_with_bfloat16(phantoms, tmp_path, monkeypatch):
+    (tmp_path / "records").mkdir()
+    shutil.copy(SECOND / "latest.ckpt", forms.made(tmp_path / "runs/begun/resume/latest.ckpt"))
+    command = {"methods": ["supervised"], "minutes": 0.002, "width": 2, "time_limit": 0}
+    cells = []
+    for has_bfloat16 in (False, True):
+        monkeypatch.setattr("mcnet.runtime.devices.has_fast_bfloat16", lambda _, answer=has_bfloat16: answer)
+        cells.append(mcnet.compare(phantoms, tmp_path, **command).not_run)
+    assert len(cells[0]) == 1
+    assert cells[0] == cells[1]
+
+
 def test_a_model_a_record_and_a_prediction_folder_of_format_3_open(phantoms, tmp_path):
     voxels = mcnet.load(THIRD / "model").predict(phantom(99, (16, 16, 16))[0]).voxels
     assert voxels == pytest.approx({"chamber": 91, "wall": 77}, abs=2)

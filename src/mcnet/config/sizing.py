@@ -28,6 +28,12 @@ class Machine:
     """To plan with: a quarter of a GPU, or an amount that any laptop has."""
 
     @classmethod
+    def cpu(cls, threads: int, has_bfloat16: bool) -> "Machine":
+        """Its description names all that sizing asks of it, since timed runs share a table by that text."""
+        name = "CPU with bfloat16" if has_bfloat16 else "CPU"
+        return cls("cpu", f"{name}, {threads} thread(s)", threads, has_bfloat16)
+
+    @classmethod
     def typical(cls, device: str) -> "Machine":
         """A guess that needs no torch: this machine's cores, or a middling GPU."""
         kind = device_kind(device)
@@ -35,7 +41,7 @@ class Machine:
             return cls(kind, f"a typical {kind} device", 64, kind == "cuda")
         limit = os.environ.get("OMP_NUM_THREADS", "")
         threads = max(int(limit), 1) if limit.isdigit() else os.cpu_count() or 1
-        return cls(kind, f"CPU, {threads} thread(s)", threads, False)
+        return cls.cpu(threads, has_bfloat16=False)
 
     @property
     def speed(self) -> float:

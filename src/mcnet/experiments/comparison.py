@@ -18,7 +18,7 @@ from mcnet.runtime.ranks import Ranks
 from mcnet.storage.files import remove_own, write_csv, write_text
 from mcnet.storage.formats import FORMAT, read_stored, write_stored
 from mcnet.storage.ledger import RESUME
-from mcnet.storage.upgrades import comparison_began_in, earlier_cell_names, settings_of_format
+from mcnet.storage.upgrades import comparison_began_in, device_of_format, earlier_cell_names, settings_of_format
 from mcnet.training.fitting import expected_seconds, fit_request
 from mcnet.training.request import Request
 
@@ -56,6 +56,11 @@ def _began_in(folder: Path) -> int:
 def kept_settings(folder: Path, recipe: str, asked: dict[str, Any]) -> dict[str, Any]:
     """The defaults that a folder's cells began with, where today's are others."""
     return settings_of_format(_began_in(folder), recipe, asked)
+
+
+def kept_device(folder: Path, description: str) -> str:
+    """This device, as a folder's cells name it."""
+    return device_of_format(_began_in(folder), description)
 
 
 def begin(folder: Path, merge: Sequence[Path]) -> None:

@@ -27,7 +27,7 @@ class Protocol:
     """Settings that differ from the recipe's own. When a recipe changes, an upgrade adds the old values here."""
     unit: str
     hardware: str
-    """Where it bears on the result: the kind of device for `auto`, and the very device for a timed budget."""
+    """Where it bears on the result: the kind of device for `auto`, and its description for a timed budget."""
 
 
 @dataclass(frozen=True)

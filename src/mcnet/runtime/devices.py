@@ -36,7 +36,7 @@ def describe(device: torch.device) -> Machine:
         return Machine("cuda", card.name, card.multi_processor_count, has_bfloat16, card.total_memory / GIB / 4)
     if device.type == "cpu":
         threads = torch.get_num_threads()
-        return Machine("cpu", f"CPU, {threads} thread(s)", threads, has_bfloat16)
+        return Machine.cpu(threads, has_bfloat16)
     return Machine(device.type, device.type, 1, has_bfloat16)
 
 

@@ -136,6 +136,11 @@ def settings_of_format(number: int, recipe: str, changes: Content) -> Content:
     return _earlier_settings(recipe, changes) if number < 3 else {}
 
 
+def device_of_format(number: int, description: str) -> str:
+    """What the release that wrote that format called a device."""
+    return description.replace("CPU with bfloat16", "CPU") if number < 3 else description
+
+
 def earlier_cell_names(cell: Content) -> list[str]:
     """What a cell's folder may have been called before format 3."""
     if cell["subset"] or cell["control"]:

@@ -97,7 +97,8 @@ def compare(
     richest = next(iter(cohorts.values()))
     scored, data_name = _scored_cases(source, found, list(cohorts.values()), cases), source.resolve().name
     thinned = {"slices": slices, "slice_axes": list(slice_axes)} if slices else {}
-    protocol = protocol_of(richest, scored, recipe, subset(Settings, keywords) | thinned, machine)
+    as_named = replace(machine, description=ranks.on_first(lambda: comparison.kept_device(folder, machine.description)))
+    protocol = protocol_of(richest, scored, recipe, subset(Settings, keywords) | thinned, as_named)
     jobs: dict[str, Job] = {}
     for seed, number, (method, count) in product(seeds or [0], subsets or [0], grid):
         cohort = cohorts[count, number]
