@@ -223,19 +223,22 @@ def test_lg_er_mt():
     )
 
 
-def test_duwm():
-    logits, features = [Z2 + noise(4, 2) for _ in range(16)], [noise(4, 3) for _ in range(16)]
+@pytest.mark.parametrize(("settings", "cap"), [({}, 0.1), ({"weight_cap": 1.0}, 1.0)])
+@pytest.mark.parametrize("feature_noise", [0.01, 1.0])
+def test_duwm(settings, cap, feature_noise):
+    logits, steady = [Z2 + noise(4, 2) for _ in range(16)], noise(4, 3)
+    features = [steady + feature_noise * noise(4, 3) for _ in range(16)]
     q = torch.stack(logits).softmax(2).mean(0)
     u = -(q * (q + 1e-6).log()).sum(1, keepdim=True) / math.log(2)
     flat = [one.flatten(2) for one in features]
     scaled = [(one - one.amin(2, True)) / (one.amax(2, True) - one.amin(2, True)) for one in flat]
     in_features = np.mean([(scaled[i] - scaled[j]).abs().mean() for i in range(16) for j in range(i)])
-    weight = min(0.1 * SMOOTH * -u.mean().log() / in_features, 1)
+    weight = min(0.1 * SMOOTH * -u.mean().log() / in_features, cap)
     consistency = (
         -(((1 - u) * q + u * P1) * P1.log()).sum(1, keepdim=True) - 0.001 * (1 - u.clamp(max=1 - 1e-6)).log()
     ).mean()
     teacher = Answers(*(says(one, bottleneck=maps) for one, maps in zip(logits, features, strict=True)))
-    found = terms("duwm", student=Answers(says(Z1)), teacher=teacher)
+    found = terms("duwm", settings, student=Answers(says(Z1)), teacher=teacher)
     assert found == close(supervised=sup(Z1), consistency=weight * consistency, _weight=weight)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import forms
@@ -12,6 +13,7 @@ from mcnet.cohort.phantoms import phantom
 from mcnet.experiments.records import read_record
 from mcnet.methods.self_training import MCNetST
 from mcnet.storage.files import read_json, write_json
+from mcnet.storage.upgrades import earlier_cell_names
 from mcnet.training.checkpoint import Checkpoints
 
 FIRST, SECOND, THIRD = (Path(__file__).parent / "stored" / f"format-{number}" for number in (1, 2, 3))
@@ -113,6 +115,17 @@ def test_a_timed_comparison_of_format_2_keeps_its_cells_on_a_cpu_with_bfloat16(p
         cells.append(mcnet.compare(phantoms, tmp_path, **command).not_run)
     assert len(cells[0]) == 1
     assert cells[0] == cells[1]
+
+
+def test_duwm_of_format_2_keeps_its_weight_cap_and_is_not_taken_for_todays(tmp_path):
+    content = read_json(SECOND / "record.json")
+    content["cell"]["method"] = content["training"]["settings"]["method"] = "duwm"
+    write_json(tmp_path / "record.json", content)
+    record = read_record(tmp_path / "record.json")
+    assert record.cell.variant["weight_cap"] == record.training["settings"]["weight_cap"] == 1
+    cell = asdict(record.cell)
+    assert record.name in earlier_cell_names(cell)
+    assert earlier_cell_names(cell | {"variant": content["cell"]["variant"]}) == []
 
 
 def test_a_model_a_record_and_a_prediction_folder_of_format_3_open(phantoms, tmp_path):

@@ -31,10 +31,12 @@ class DUWM(TeacherMethod):
     """Noisy teacher passes behind both uncertainties."""
     uncertainty_penalty: float = 0.001
     """The paper's beta. The term has no gradient."""
+    weight_cap: float = 0.1
+    """The most that the consistency term can weigh. At 1 it outweighs the masks, and the model fails on other scans."""
 
     def __post_init__(self) -> None:
-        if self.passes < 2:
-            raise ValueError("passes must be at least 2")
+        if self.passes < 2 or self.weight_cap < 0:
+            raise ValueError("passes must be at least 2, and weight_cap not negative")
 
     def losses(self, nets: Nets, batch: Batch) -> Losses:
         logits = nets.student(batch.images).logits[0]
@@ -48,7 +50,8 @@ class DUWM(TeacherMethod):
         penalty = self.uncertainty_penalty * masked_mean((1 - uncertainty).log(), batch.valid)
         in_masks = masked_mean(uncertainty, batch.valid).clamp(min=1e-6)
         in_features = feature_uncertainty(torch.stack(bottlenecks)).clamp(min=1e-6)
-        weight = (self.consistency_weight * batch.clock.smooth_ramp * -in_masks.log() / in_features).clamp(max=1)
+        weight = self.consistency_weight * batch.clock.smooth_ramp * -in_masks.log() / in_features
+        weight = weight.clamp(max=self.weight_cap)
         return {
             "supervised": supervised_loss(logits, batch),
             "consistency": weight * (cross_entropy(logits, target, batch.valid) - penalty),

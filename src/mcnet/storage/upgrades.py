@@ -24,6 +24,8 @@ _EARLIER_TRAINING = {
     "random_convolution": 0.0,
 }  # fmt: skip
 """How both planned a network, and how both trained under `auto`."""
+_EARLIER_METHODS: dict[str, Content] = {"duwm": {"weight_cap": 1.0}}
+"""The settings that make today's method the one of both."""
 _SETTINGS_OF_FORMAT_2 = """
     steps minutes labelled_patches unlabelled_patches network patch patch_voxels target_spacing width stem
     light_decoders dropout crop quarter_turns flips rotation scaling elastic texture intensity foreground_share
@@ -44,6 +46,7 @@ def _settings_to_3(settings: Content, device: str) -> None:
         settings["patch_voxels"] = _first_size(device)["patch_voxels"]
     settings["recipe"] = settings["recipe"].removesuffix("-0.1")
     settings.update(_EARLIER_PLANNING | _EARLIER_TRAINING | settings, use_unlabelled=True)
+    settings.update(_EARLIER_METHODS.get(settings["method"], {}))
     if settings["network"] == "paper":
         settings["normalisation"] = "keep-standardised"
 
@@ -108,6 +111,7 @@ def _record_to_3(record: Content) -> None:
     if protocol.get("edition") == 1:
         del protocol["edition"]
     record["name"] = _cell_name(record["cell"])
+    record["cell"]["variant"] |= _EARLIER_METHODS.get(record["cell"]["method"], {})
     if protocol.pop("edition", 1) == 1 and protocol["recipe"] == "auto":
         changes = _FIRST_AUTO | _first_size(protocol["hardware"]) | protocol["changes"]
         protocol["changes"] = {name: value for name, value in changes.items() if value != _SECOND_AUTO.get(name)}
@@ -143,9 +147,11 @@ def device_of_format(number: int, description: str) -> str:
 
 def earlier_cell_names(cell: Content) -> list[str]:
     """What a cell's folder may have been called before format 3."""
-    if cell["subset"] or cell["control"]:
+    as_then = _EARLIER_METHODS.get(cell["method"], {})
+    if cell["subset"] or cell["control"] or not as_then.items() <= cell["variant"].items():
         return []
     cell = {name: value for name, value in cell.items() if name not in ("code", "subset", "control")}
+    cell["variant"] = {name: value for name, value in cell["variant"].items() if name not in as_then}
     protocol = cell["protocol"]
     earlier = _earlier_settings(protocol["recipe"], protocol["changes"])
 
