@@ -112,7 +112,7 @@ def pieces(
         return replayed_and_eager(cohort(), method, device)
 
     def prediction() -> Any:
-        return speed.time_predictions(cohort(), device, next((output / "3-default-la-8/runs").iterdir()))
+        return speed.time_predictions(cohort(), device, max(output.glob("3-default-la-*/runs/*")))
 
     work: dict[str, Callable[[], Any]] = {f"1-replay-{method}": partial(replayed, method) for method in METHODS}
     for name, cell in paper_cells().items():

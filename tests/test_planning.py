@@ -6,7 +6,7 @@ import torch
 from forms import AFFINE, LABELS, clean, nifti, plain_cohort
 
 import mcnet
-from mcnet.imaging.resampling import resample, resample_labels, resample_slabs
+from mcnet.imaging.resampling import linear_weights, resample, resample_labels, resample_slabs
 
 
 def cohort_of(root, scans):
@@ -93,6 +93,13 @@ def test_halving_averages_blocks_and_keeps_volumes():
     assert np.allclose(resample(values, (4, 3, 2)), values.reshape(4, 2, 3, 2, 2, 2).mean((1, 3, 5)), atol=1e-6)
     halved = resample_labels(LABELS, (20, 24, 12))
     assert 8 * (halved == 1).sum() == pytest.approx((LABELS == 1).sum(), rel=0.1)
+
+
+@pytest.mark.parametrize("shape", [(30, 25, 49), (7, 131, 20), (9, 60, 150)])
+def test_resampling_in_bands_equals_the_whole_products(shape):
+    values = np.random.default_rng(0).normal(size=(9, 60, 73))
+    expected = np.einsum("xyz,ix,jy,kz->ijk", values, *map(linear_weights, values.shape, shape), optimize=True)
+    assert np.allclose(resample(values, shape), expected, atol=1e-5)
 
 
 def test_two_segments_of_one_class_count_as_one_mask_of_both(tmp_path):

@@ -66,6 +66,21 @@ def test_outliers_do_not_move_the_normalisation_and_keep_their_order():
     assert 5 < moved[3, 3, 3] < moved[3, 3, 4] < moved[3, 3, 5] < 100
 
 
+@pytest.mark.parametrize("kind", ["continuous", "few levels", "striped"])
+def test_the_robust_z_score_is_that_of_the_values_clipped_at_both_tails(kind):
+    image = np.random.default_rng(0).gamma(3, 20, (50, 45, 40)).astype(np.float32) + 1
+    if kind == "few levels":
+        image = np.ceil(image / 10)
+    if kind == "striped":
+        # Evenly spaced probes see only the darkest voxels, so their bound leaves too short a tail.
+        image.ravel()[::23] /= 1000
+    ordered = np.sort(image, None).astype(float)
+    clipped = ordered.clip(ordered[450], ordered[-451])
+    expected = (image - clipped.mean()) / clipped.std()
+    assert np.allclose(normalised(image)[expected < 5], expected[expected < 5], atol=1e-5)
+    assert np.array_equal(normalised(np.ascontiguousarray(image.T)).T, normalised(image))
+
+
 def test_a_drawing_without_noise_keeps_its_contrast():
     scores = normalised((LABELS == 1).astype(np.uint8))
     assert scores[LABELS == 1].min() > 3 > 0 > scores[LABELS == 0].max()

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 import mcnet
 from mcnet.metrics import score
-from mcnet.metrics.components import Components, largest_component
+from mcnet.metrics.components import Components, class_boxes, largest_component
 from mcnet.metrics.statistics import bootstrap_mean, limits_of_agreement
 
 SPACING = (0.8, 1.1, 2.5)
@@ -117,3 +117,11 @@ def test_components_equal_scipys(seed):
     sizes = np.bincount(numbered[mask], minlength=1)
     assert np.array_equal(largest_component(mask), mask & (numbered == sizes.argmax()))
     assert sorted(Components(mask).sizes) == sorted(sizes[1:])
+
+
+@pytest.mark.parametrize("values", [(), (1,), (3,), (1, 2, 5)])
+def test_class_boxes_are_those_of_scipy(values):
+    rng, mask = np.random.default_rng(0), np.zeros((14, 12, 10), np.uint8)
+    for value in values:
+        mask[tuple(rng.integers(2, 9, (3, 3)))] = value
+    assert class_boxes(mask) == {value: box for value, box in enumerate(ndimage.find_objects(mask), 1) if box}

@@ -10,6 +10,7 @@ from scipy import ndimage
 from mcnet.cohort.normalisation import subsample
 from mcnet.cohort.outlines import COMPLETE, Outline
 from mcnet.imaging import Grid, Volume
+from mcnet.metrics.components import class_boxes
 from mcnet.metrics.scores import borders_the_unknown
 
 QUANTILES = (0.5, 5, 25, 50, 75, 95, 99.5)
@@ -162,9 +163,7 @@ def scan_facts(scan: Volume) -> ScanFacts:
 def mask_facts(outline: Outline, scan: Volume) -> MaskFacts:
     """All that checking and planning need of a mask, which lies on `scan`'s grid."""
     mask, structures = outline.mask, {}
-    for value, box in enumerate(ndimage.find_objects(mask.values), 1):
-        if box is None:
-            continue
+    for value, box in class_boxes(mask.values).items():
         name, known = mask.names.get(value), outline.known_of(value)
         if known is None or not borders_the_unknown(mask.values == value, known):
             structures[value] = _structure(mask.values[box] == value, box, name, scan.grid)

@@ -17,6 +17,8 @@ DECLARED_SCHEMES: dict[str, Scheme] = {
 """By channel name in lower case, as in nnU-Net."""
 
 _SAMPLE = 200_000
+_PROBES = 4_000
+_CACHED = 2**16
 _PADDED_FACE = 0.75
 """A value that fills this share of one of the scan's six faces is padding."""
 _TAIL = 0.005
@@ -57,8 +59,7 @@ class Normalisation:
         elif self.kind == "8-bit":
             centre, scale = 0.0, 255.0
         else:
-            centre = float(voxels.mean(dtype=np.float64))
-            scale = float(np.sqrt(np.mean([np.square(plane - np.float64(centre)).mean() for plane in voxels])))
+            centre, scale = _mean_and_deviation(voxels.ravel("K"))
             # The benchmarks were standardised before cropping, so they sit near mean 0 and deviation 1, not on them.
             if self.kind == "keep-standardised" and abs(centre) < 2 and 0.4 < scale < 3 and voxels.min() < 0:
                 return
@@ -83,11 +84,27 @@ def _padding_values(voxels: np.ndarray) -> set[float]:
     return found
 
 
-def _usual_range(ordered: np.ndarray) -> tuple[float, float]:
-    if not len(ordered):
+def _nth_lowest(values: np.ndarray, rank: int) -> float:
+    """Exact, and quick for a rank in the tail: a sample's bound leaves only a few of the values to be ordered."""
+    bound = np.quantile(values[:: 1 + len(values) // _PROBES], 4 * _TAIL, method="higher")
+    tail = values[values <= bound]
+    return float(np.partition(tail if len(tail) > rank else values, rank)[rank])
+
+
+def _usual_range(values: np.ndarray) -> tuple[float, float]:
+    if not len(values):
         return 0.0, 0.0
-    tail = int(_TAIL * len(ordered))
-    return float(ordered[tail]), float(ordered[-1 - tail])
+    rank = int(_TAIL * len(values))
+    return _nth_lowest(values, rank), -_nth_lowest(-values, rank)
+
+
+def _mean_and_deviation(values: np.ndarray) -> tuple[float, float]:
+    """Summed in float64, so that the order of the voxels does not show; in parts, since a whole-body scan is large."""
+    mean, squares = values.mean(dtype=np.float64), 0.0
+    for part in np.array_split(values, 1 + len(values) // _CACHED):
+        centred = part - mean
+        squares += float(np.einsum("i,i", centred, centred))
+    return float(mean), math.sqrt(squares / len(values))
 
 
 def _robust_z_score(voxels: np.ndarray) -> np.ndarray:
@@ -95,19 +112,21 @@ def _robust_z_score(voxels: np.ndarray) -> np.ndarray:
     scores = voxels.astype(np.float32)
     padding = _padding_values(scores)
     # All voxels, and not every nth, so that the axis order of a file makes no difference.
-    values = np.sort(scores[~np.isin(scores, list(padding))])
+    values = scores.ravel("K")
+    for value in padding:
+        values = values[values != value]
     low, high = _usual_range(values)
     if low == high:
         # Nothing else varies, as in a drawing without noise, so what looked like padding is the background.
-        values = np.sort(scores, None)
-        low, high = float(values[0]), float(values[-1])
+        values = scores.flatten("K")
+        low, high = float(values.min()), float(values.max())
     for value in padding:
         if not low <= value <= high:
             scores[scores == value] = low
-    sample = values[:: max(1, len(values) // _SAMPLE)].astype(np.float64).clip(low, high)
-    scores -= float(sample.mean())
-    scores /= float(sample.std()) or 1.0
-    is_extreme = np.abs(scores) > _LINEAR_RANGE
+    mean, deviation = _mean_and_deviation(values.clip(low, high, out=values))
+    scores -= mean
+    scores /= deviation or 1.0
+    is_extreme = (scores > _LINEAR_RANGE) | (scores < -_LINEAR_RANGE)
     extreme = scores[is_extreme]
     scores[is_extreme] = np.sign(extreme) * (_LINEAR_RANGE + np.log1p(np.abs(extreme) - _LINEAR_RANGE))
     return scores

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy import ndimage
 
 from mcnet.cohort.slices import Slices, Stack, drawn_slices, spread_slices, stacks_of, voxels_of
 from mcnet.errors import Refusal
 from mcnet.imaging import Grid, Mask, ReadOptions
+from mcnet.metrics.components import class_boxes
 
 COMPLETE = "complete"
 _RUNS_OF_ONE_CLASS = 3
@@ -114,8 +114,8 @@ def _sliced_or_complete(source: object, mask: Mask, grid: Grid, is_sliced: bool,
             "slices; if that is all there is to outline, --outlines complete."
         )
     own = {}
-    for value, box in enumerate(ndimage.find_objects(mask.values), 1):
-        for stack in stacks_of(mask.values[box] == value, grid.spacing) if box else ():
+    for value, box in class_boxes(mask.values).items():
+        for stack in stacks_of(mask.values[box] == value, grid.spacing):
             if stack.is_continued and stack.runs >= _RUNS_OF_ONE_CLASS and _holds_all(stack, mask.values[box] == value):
                 own[value] = frozenset((axis, index + box[axis].start) for axis, index in stack.slices)
     if not own:

@@ -8,12 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from scipy import ndimage
 
 from mcnet.cohort import Cohort
 from mcnet.cohort.labels import UNKNOWN
 from mcnet.inference.calibration import Claims
-from mcnet.metrics.components import Components
+from mcnet.metrics.components import Components, class_boxes
 
 _MAIN_COMPONENT = 0.9
 """A class is in one piece where its largest component has this share of it."""
@@ -49,10 +48,9 @@ class Strays:
         self._boxes: dict[int, list[np.ndarray]] = defaultdict(list)
         self._peaks: dict[int, list[float]] = defaultdict(list)
         for claims, indices in outlined:
-            for index, box in enumerate(ndimage.find_objects(indices), 1):
-                if box is not None:
-                    self._boxes[index].append(_corners(box, np.nonzero(indices[box] == index), indices.shape))
-                    self._peaks[index].append(claims.margins[claims.classes == index].max(initial=0))
+            for index, box in class_boxes(indices).items():
+                self._boxes[index].append(_corners(box, np.nonzero(indices[box] == index), indices.shape))
+                self._peaks[index].append(claims.margins[claims.classes == index].max(initial=0))
 
     def mark(self, indices: np.ndarray, margins: np.ndarray) -> None:
         """Make each faint component `UNKNOWN`, or background where it is clearly a stray, in place.
@@ -61,8 +59,8 @@ class Strays:
             indices: A teacher's class indices.
             margins: For each voxel, its class's logit less the runner-up's.
         """
-        for index, box in enumerate(ndimage.find_objects(indices), 1):
-            if box is None or index in self._in_several_pieces:
+        for index, box in class_boxes(indices).items():
+            if index in self._in_several_pieces:
                 continue
             components = Components(indices[box] == index)
             lesser = components.lesser

@@ -25,6 +25,16 @@ def linear_weights(source: int, target: int) -> np.ndarray:
     return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
+def _bands(weights: np.ndarray) -> list[tuple[slice, slice]]:
+    """Groups of target voxels, each with the source voxels that it needs. All other weights are 0."""
+    bands = []
+    for start in range(0, len(weights), _SLAB_ROWS):
+        rows = slice(start, start + _SLAB_ROWS)
+        needed = np.flatnonzero(weights[rows].any(0))
+        bands.append((rows, slice(needed[0], needed[-1] + 1)))
+    return bands
+
+
 def resample_slabs(
     slabs: Iterable[Array], source: Sequence[int], target: Sequence[int], library: ModuleType = np
 ) -> Iterator[tuple[slice, Array]]:
@@ -35,6 +45,7 @@ def resample_slabs(
     weights = list(map(linear_weights, source, target))
     lowest = (weights[0] > 0).argmax(1).tolist()
     highest = (source[0] - (weights[0][:, ::-1] > 0).argmax(1)).tolist()
+    y_bands, z_bands = _bands(weights[1]), _bands(weights[2])
     held, held_from, done = None, 0, 0
     for slab in slabs:
         if held is None:
@@ -50,9 +61,9 @@ def resample_slabs(
                 flat = along_x[start:stop, low:high] @ part.reshape(len(part), high - low, -1)
                 part = flat.reshape(len(part), stop - start, *source[1:])
             if source[1] != target[1]:
-                part = along_y @ part
+                part = library.concat([along_y[band] @ part[:, :, band[1]] for band in y_bands], axis=2)
             if source[2] != target[2]:
-                part = part @ along_z.T
+                part = library.concat([part[..., band[1]] @ along_z[band].T for band in z_bands], axis=3)
             yield slice(start, stop), part
         done = ready
         if done < target[0]:

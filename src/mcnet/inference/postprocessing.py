@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from mcnet.config.settings import Postprocessing
-from mcnet.metrics.components import Components, occupied_box
+from mcnet.metrics.components import Components, class_boxes, occupied_box
 
 _SMALL = 0.5
 """As a share of the smallest component that was outlined for the class."""
@@ -40,11 +39,8 @@ def postprocess(
     Returns:
         An entry for each foreground class.
     """
-    found = []
-    for index, box in enumerate(ndimage.find_objects(indices, len(smallest_outlined)), 1):
-        if box is None:
-            found.append(ClassComponents())
-            continue
+    found = [ClassComponents()] * len(smallest_outlined)
+    for index, box in class_boxes(indices).items():
         components = Components(indices[box] == index)
         if rule == "planned":
             removed = _small_and_uncertain(components, certainty[box], smallest_outlined[index - 1])
@@ -52,7 +48,7 @@ def postprocess(
             removed = components.lesser & (rule == "largest")
         indices[box][components.voxels(removed)[0]] = 0
         kept = components.sizes[~removed]
-        found.append(ClassComponents(int(kept.sum()), tuple(kept.tolist()), int(components.sizes[removed].sum())))
+        found[index - 1] = ClassComponents(int(kept.sum()), tuple(kept.tolist()), int(components.sizes[removed].sum()))
     return found
 
 

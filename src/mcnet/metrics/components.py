@@ -4,6 +4,7 @@ They are found among the runs of voxels along the last axis, of which an organ h
 """
 
 import numpy as np
+from scipy import ndimage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -18,6 +19,20 @@ def occupied_box(mask: np.ndarray) -> tuple[slice, ...] | None:
     plane = mask.max(0)
     lines = [np.flatnonzero(line) for line in (mask.max((1, 2)), plane.max(1), plane.max(0))]
     return tuple(slice(line[0], line[-1] + 1) for line in lines) if len(lines[0]) else None
+
+
+def class_boxes(mask: np.ndarray) -> dict[int, tuple[slice, ...]]:
+    """The smallest box around each positive value. One box is far quicker to find, so the others are sought in it."""
+    outer = occupied_box(mask)
+    if outer is None:
+        return {}
+    if mask[outer].max() == 1:
+        return {1: outer}
+    return {
+        value: tuple(slice(at.start + side.start, at.start + side.stop) for at, side in zip(outer, box, strict=True))
+        for value, box in enumerate(ndimage.find_objects(mask[outer]), 1)
+        if box is not None
+    }
 
 
 class Components:
