@@ -66,6 +66,35 @@ def reduced_tables() -> str:
     return "\n".join(texts)
 
 
+def dice_by_seed(records: list[Record]) -> str:
+    ordered = sorted(records, key=lambda record: record.cell.seed)
+    return ", ".join(f"{tables.case_dice([record]).mean():.2f}" for record in ordered)
+
+
+def gap() -> str:
+    """V-Net beside MC-Net under the reduced protocol, by steps and precision."""
+    pairs = defaultdict(lambda: defaultdict(list))
+    for folder in ("", "float32", "1500-steps/bfloat16", "1500-steps/float32"):
+        for record in read_records(ROOT / "results/reduced" / folder):
+            if not record.cell.variant:
+                run = f"{record.training['steps']:,} | {record.training['settings']['precision']}"
+                pairs[run][record.cell.method].append(record)
+    lines = ["| Steps | Precision | V-Net | MC-Net |", "|---" * 4 + "|"]
+    for run, pair in pairs.items():
+        lines.append(f"| {run} | {dice_by_seed(pair['supervised'])} | {dice_by_seed(pair['mcnet'])} |")
+    return "\n".join(lines) + "\n"
+
+
+def readings() -> str:
+    """Other readings of the paper with 16 labels, each in a folder of its name."""
+    lines = ["| Run | Dice by seed | Median scan | Worst scan |", "|---" * 4 + "|"]
+    for name in ("v-net", "mc-net", "constant-rate", "no-dropout", "detached"):
+        records = read_records(ROOT / "results/reduced/16-labels" / name)
+        dice = tables.case_dice(records)
+        lines.append(f"| {name} | {dice_by_seed(records)} | {np.median(dice):.1f} | {dice.min():.1f} |")
+    return "\n".join(lines) + "\n"
+
+
 def partial_masks() -> str:
     lines = ["| Data | What is drawn | Scans | Minutes | Steps | Dice | HD95 |", "|---|---|---|---|---|---|---|"]
     rows = []
@@ -165,6 +194,8 @@ def main() -> None:
         "flags": flags(),
         "paper": paper_tables(records),
         "reduced": reduced_tables(),
+        "gap": gap(),
+        "readings": readings(),
     }
     text = page.read_text(encoding="utf-8")
     written = re.sub(
