@@ -74,7 +74,7 @@ def dice_by_seed(records: list[Record]) -> str:
 def gap() -> str:
     """V-Net beside MC-Net under the reduced protocol, by steps and precision."""
     pairs = defaultdict(lambda: defaultdict(list))
-    for folder in ("", "float32", "1500-steps/bfloat16", "1500-steps/float32"):
+    for folder in ("", "float32", "1500-steps/bfloat16", "1500-steps", "1500-steps/float32"):
         for record in read_records(ROOT / "results/reduced" / folder):
             if not record.cell.variant:
                 run = f"{record.training['steps']:,} | {record.training['settings']['precision']}"
