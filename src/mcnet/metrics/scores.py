@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from mcnet.metrics.components import occupied_box
+from mcnet.metrics.components import class_boxes, occupied_box
 
 SCORE_NAMES = ("dice", "jaccard", "hd95", "asd", "assd", "hd95_directed", "surface_dice")
 _NEAR_VOXELS = 6
@@ -40,7 +40,7 @@ class Scores:
 
 def surface(mask: np.ndarray) -> np.ndarray:
     """Indices of the voxels that one 6-neighbour erosion removes."""
-    box = ndimage.find_objects(mask.view(np.uint8))[0]
+    box = class_boxes(mask)[1]
     inner = mask[box]
     return np.argwhere(inner & ~ndimage.binary_erosion(inner)) + [side.start for side in box]
 
