@@ -98,7 +98,9 @@ def test_halving_averages_blocks_and_keeps_volumes():
 @pytest.mark.parametrize("shape", [(30, 25, 49), (7, 131, 20), (9, 60, 150)])
 def test_resampling_in_bands_equals_the_whole_products(shape):
     values = np.random.default_rng(0).normal(size=(9, 60, 73))
-    expected = np.einsum("xyz,ix,jy,kz->ijk", values, *map(linear_weights, values.shape, shape), optimize=True)
+    expected = np.einsum(
+        "xyz,ix,jy,kz->ijk", values, *map(linear_weights, values.shape, shape, strict=True), optimize=True
+    )
     assert np.allclose(resample(values, shape), expected, atol=1e-5)
 
 

@@ -137,6 +137,7 @@ def weighted(loss):
 @dataclass(frozen=True)
 class Mine(Method):
     name = "mine"
+    weight: float = 1.0
 
     def losses(self, nets, batch):
         return {"loss": weighted(supervised_loss(nets.student(batch.images).logits[0], batch))}
@@ -170,6 +171,7 @@ def written(tmp_path, monkeypatch):
         ("return 3.0", "return 4.0", True),
         ("seeds = [0]", "seeds = [0, 1]", False),
         ("    def losses", "    # A remark.\n    def losses", False),
+        ("@dataclass", "# A remark.\n@dataclass", False),
     ],
 )
 def test_a_methods_digest_follows_its_code_and_not_the_script_around_it(written, old, new, counts):

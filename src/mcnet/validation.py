@@ -4,15 +4,12 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping
 from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 from mcnet.errors import Refusal, unknown
 
-T = TypeVar("T")
-P = ParamSpec("P")
 
-
-def rebuilt(kind: type[T], content: Any) -> T:
+def rebuilt[T](kind: type[T], content: Any) -> T:
     """The inverse of `dataclasses.asdict` followed by JSON: nested dataclasses and tuples come back."""
     return _adapter(cast(Any, kind)).validate_python(content)
 
@@ -92,7 +89,7 @@ def subset(kind: type, keywords: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in keywords.items() if name in names}
 
 
-def checked(with_method_settings: bool = False) -> Callable[[Callable[P, T]], Callable[P, T]]:
+def checked[**P, T](with_method_settings: bool = False) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Check each call of a public function against its annotations, and spell out its `Unpack`ed keywords.
 
     Args:

@@ -38,7 +38,7 @@ def evaluate(arguments: Sequence[str]) -> int:
     return show(as_json, scores.as_json(), score_table(scores))
 
 
-def score_table(scores: "Evaluation") -> str:
+def score_table(scores: Evaluation) -> str:
     """Every case and class, then the means."""
     names = list(scores.mean)
 
@@ -63,7 +63,7 @@ def score_table(scores: "Evaluation") -> str:
     return f"{text}\n\n{_summary_table(scores)}" if len(scores.cases) > 1 and scores.summary else text
 
 
-def _summary_table(scores: "Evaluation") -> str:
+def _summary_table(scores: Evaluation) -> str:
     def figures(row: Mapping[str, float | None], *names: str, form: str = ".4f") -> str:
         return " to ".join("n/a" if row[name] is None else format(row[name], form) for name in names)
 

@@ -152,4 +152,4 @@ def show(as_json: bool, result: Any, text: str, failures: Mapping[str, str] | No
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     """A table as text."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)

@@ -32,7 +32,7 @@ class Appearance:
     high: tuple[tuple[float, ...], ...]
 
     @classmethod
-    def of(cls, scans: Sequence[tuple[np.ndarray, Grid]], absolute: Sequence[bool]) -> "Appearance":
+    def of(cls, scans: Sequence[tuple[np.ndarray, Grid]], absolute: Sequence[bool]) -> Appearance:
         """From each training scan's intensity quantiles and grid."""
         found = [_traits(quantiles, grid, absolute) for quantiles, grid in scans]
         tables = [np.array([traits[name] for traits in found]) for name in found[0]]

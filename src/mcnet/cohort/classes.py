@@ -27,12 +27,12 @@ class Classes:
     """nnU-Net's, each with its name and its values. Volumes and scores are then theirs."""
 
     @classmethod
-    def of(cls, names: dict[int, str]) -> "Classes":
+    def of(cls, names: dict[int, str]) -> Classes:
         """From names by mask value."""
         return cls(tuple(sorted(names)), tuple(names[value] for value in sorted(names)))
 
     @classmethod
-    def of_regions(cls, regions: dict[str, tuple[int, ...]]) -> "Classes":
+    def of_regions(cls, regions: dict[str, tuple[int, ...]]) -> Classes:
         """Each value is a class, named after the smallest region that holds it."""
         largest_first = tuple(sorted(regions.items(), key=lambda region: (-len(region[1]), region[1])))
         names: dict[int, str] = {}

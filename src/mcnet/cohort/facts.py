@@ -67,7 +67,7 @@ class StructureFacts:
     is_stroke: bool = False
     """Whether next to none of it is."""
 
-    def joined(self, other: "StructureFacts") -> "StructureFacts":
+    def joined(self, other: StructureFacts) -> StructureFacts:
         """Two segments of one class, taken not to touch."""
         voxels = self.voxels + other.voxels
         return StructureFacts(
@@ -192,7 +192,8 @@ def _likely_box(drawn: tuple[slice, ...], grid: Grid) -> tuple[slice, ...]:
     low, high = np.array([(side.start, side.stop) for side in drawn]).T
     extent = (high - low) * grid.spacing
     more = np.ceil((np.maximum(extent, np.median(extent)) - extent) / grid.spacing / 2).astype(int) + 1
-    return tuple(map(slice, np.maximum(low - more, 0).tolist(), np.minimum(high + more, grid.shape).tolist()))
+    starts, stops = np.maximum(low - more, 0), np.minimum(high + more, grid.shape)
+    return tuple(map(slice, starts.tolist(), stops.tolist(), strict=True))
 
 
 def _structure(inside: np.ndarray, box: tuple[slice, ...], name: str | None, grid: Grid) -> StructureFacts:
@@ -203,7 +204,7 @@ def _structure(inside: np.ndarray, box: tuple[slice, ...], name: str | None, gri
         # Components never touch, so a difference between neighbours is a component's number.
         faces = np.abs(np.diff(numbered, axis=axis))
         areas += np.bincount(faces[faces > 0], minlength=count + 1)[1:] / step
-    counted = sizes >= min(_SPECK_VOXELS, sizes.max())
+    counted = sizes >= min(_SPECK_VOXELS, int(sizes.max()))
     corners = np.array([[side.start for side in box], [side.stop for side in box]])
     return StructureFacts(
         name=name,

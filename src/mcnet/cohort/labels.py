@@ -24,7 +24,7 @@ class Labels:
     """(code, class): whether a voxel with that code may have that class, the background first."""
 
     @classmethod
-    def of(cls, source: object, outline: Outline, classes: Classes, options: ReadOptions) -> "Labels":
+    def of(cls, source: object, outline: Outline, classes: Classes, options: ReadOptions) -> Labels:
         """`source` names the mask in a refusal."""
         codes, count = classes.to_indices(source, outline.mask), len(classes.values) + 1
         possible = plain_codes(count)

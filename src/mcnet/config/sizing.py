@@ -28,13 +28,13 @@ class Machine:
     """To plan with: a quarter of a GPU, or an amount that any laptop has."""
 
     @classmethod
-    def cpu(cls, threads: int, has_bfloat16: bool) -> "Machine":
+    def cpu(cls, threads: int, has_bfloat16: bool) -> Machine:
         """Its description names all that sizing asks of it, since timed runs share a table by that text."""
         name = "CPU with bfloat16" if has_bfloat16 else "CPU"
         return cls("cpu", f"{name}, {threads} thread(s)", threads, has_bfloat16)
 
     @classmethod
-    def typical(cls, device: str) -> "Machine":
+    def typical(cls, device: str) -> Machine:
         """A guess that needs no torch: this machine's cores, or a middling GPU."""
         kind = device_kind(device)
         if kind != "cpu":

@@ -19,7 +19,7 @@ def source_box(placement: Placement, patch: Sequence[int], shape: Sequence[int])
         reach += np.abs(placement.deformation).max((0, 1, 2))
     low = np.clip(np.floor(placement.centre - reach), 0, np.array(shape) - 1).astype(int)
     high = np.clip(np.ceil(placement.centre + reach) + 1, low + 1, shape).astype(int)
-    return tuple(map(slice, low.tolist(), high.tolist()))
+    return tuple(map(slice, low.tolist(), high.tolist(), strict=True))
 
 
 class Cutter:

@@ -27,7 +27,7 @@ class HeldOut:
         """The scores, with their means."""
         return Evaluation(self.scores, self.unit, volumes=self.volumes)
 
-    def include(self, other: "HeldOut") -> None:
+    def include(self, other: HeldOut) -> None:
         """Add the cases of another fold."""
         self.scores |= other.scores
         self.volumes |= other.volumes

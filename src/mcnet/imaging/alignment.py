@@ -184,7 +184,8 @@ def _pasted(voxels: np.ndarray, start: np.ndarray, shape: tuple[int, ...]) -> np
     low = start.clip(0, shape)
     high = (start + voxels.shape).clip(low, shape)
     if (high > low).all():
-        placed[tuple(map(slice, low, high))] = voxels[tuple(map(slice, low - start, high - start))]
+        inside = voxels[tuple(map(slice, low - start, high - start, strict=True))]
+        placed[tuple(map(slice, low, high, strict=True))] = inside
     return placed
 
 

@@ -160,5 +160,5 @@ def hdf5_has_label(path: Path) -> bool:
     try:
         with h5py.File(path, "r") as file:
             return "label" in file
-    except (OSError, RuntimeError, KeyError):
+    except OSError, RuntimeError, KeyError:
         return False  # Reading the image names the damage.

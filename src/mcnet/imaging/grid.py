@@ -48,7 +48,7 @@ class Grid:
     """DICOM's frame of reference and PatientID, for telling whose a mask is. They are never shown or stored."""
 
     @classmethod
-    def plain(cls, shape: Sequence[int], spacing: Sequence[float] | None = None) -> "Grid":
+    def plain(cls, shape: Sequence[int], spacing: Sequence[float] | None = None) -> Grid:
         """The grid of a plain array."""
         if spacing is None:
             return cls(tuple(shape[:3]), geometry="none", from_header=False)
@@ -56,7 +56,7 @@ class Grid:
             raise Refusal(f"The spacing must be three positive numbers in array order, not {tuple(spacing)}.")
         return cls(tuple(shape[:3]), np.diag([*map(float, spacing), 1.0]), "spacing", from_header=False)
 
-    def oriented(self, codes: str) -> "Grid":
+    def oriented(self, codes: str) -> Grid:
         """With the axes pointing as three letters say: LPS is towards left, posterior and superior."""
         axes = ["RLAPSI".find(letter) for letter in codes.upper()]
         if sorted(axis // 2 for axis in axes) != [0, 1, 2]:
@@ -75,7 +75,7 @@ class Grid:
         return self.stored if self.stored and np.array_equal(self.stored.affine, self.affine) else Stored(self.affine)
 
     @property
-    def in_itk(self) -> "Grid":
+    def in_itk(self) -> Grid:
         """As ITK sees it."""
         affine = self.as_stored.in_itk
         return self if affine is None else Grid(self.shape, affine)

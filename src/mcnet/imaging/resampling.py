@@ -42,7 +42,7 @@ def resample_slabs(
 
     The slabs are float32 arrays of `library`, which may be any with NumPy's functions, and stay on their device.
     """
-    weights = list(map(linear_weights, source, target))
+    weights = list(map(linear_weights, source, target, strict=True))
     lowest = (weights[0] > 0).argmax(1).tolist()
     highest = (source[0] - (weights[0][:, ::-1] > 0).argmax(1)).tolist()
     y_bands, z_bands = _bands(weights[1]), _bands(weights[2])

@@ -22,7 +22,7 @@ class Claims(NamedTuple):
     """The class's logit less the runner-up's."""
 
     @classmethod
-    def of(cls, probabilities: Tensor, indices: Tensor) -> "Claims":
+    def of(cls, probabilities: Tensor, indices: Tensor) -> Claims:
         """From (classes, x, y, z) probabilities and their argmax."""
         best = probabilities[:, indices > 0].topk(2, 0)
         classes = indices[indices > 0]
@@ -32,7 +32,7 @@ class Claims(NamedTuple):
         return cls(*(values.cpu().numpy() for values in (classes, runners_up, margins)))
 
     @classmethod
-    def joined(cls, parts: Sequence["Claims"]) -> "Claims":
+    def joined(cls, parts: Sequence[Claims]) -> Claims:
         """Of consecutive slabs, or of several scans."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -55,7 +55,7 @@ class Calibration(NamedTuple):
     """The mean over the outlined scans that have the class."""
 
     @classmethod
-    def of(cls, examples: Sequence[tuple[np.ndarray, Claims, Labels]]) -> "Calibration":
+    def of(cls, examples: Sequence[tuple[np.ndarray, Claims, Labels]]) -> Calibration:
         """From a teacher's class indices and claims on some outlined scans, each with the user's labels."""
         count = examples[0][2].possible.shape[1]
         outlined, checked = [], []

@@ -54,7 +54,8 @@ def paper_windows(
 ) -> Windows:
     """Patch-sized windows at a fixed stride, with equal weights."""
     batch = int(budget / (math.prod(patch) * _bytes_per_voxel(spec)))
-    return Windows(tuple(map(max, shape, patch)), tuple(patch), tuple(map(min, stride, patch)), False, max(batch, 1))
+    padded = tuple(map(max, shape, patch, strict=True))
+    return Windows(padded, tuple(patch), tuple(map(min, stride, patch, strict=True)), False, max(batch, 1))
 
 
 def auto_windows(shape: Sequence[int], patch: Sequence[int], spec: NetworkSpec, budget: float) -> Windows:

@@ -117,12 +117,12 @@ class Method:
     extras_every: ClassVar[int | None] = None
     """Steps after which `scan_extras` is asked again; by default never."""
 
-    def for_masks(self, count: int, drawing: Drawing = "complete", classes: int = 1) -> "Method":
+    def for_masks(self, count: int, drawing: Drawing = "complete", classes: int = 1) -> Method:
         """With the settings filled in that depend on how many scans are outlined, on whether most are drawn
         completely, in slices or in strokes, and on the number of foreground classes. It comes before `for_budget`."""
         return self
 
-    def for_budget(self, steps: int) -> "Method":
+    def for_budget(self, steps: int) -> Method:
         """With the settings filled in that depend on about how many steps there will be."""
         return self
 

@@ -76,7 +76,8 @@ class _Walk:
         for name, member in vars(kind).items():
             # What dataclass generates follows from the fields, which are recorded as settings.
             is_written = isinstance(member, FunctionType) and member.__code__.co_filename != "<string>"
-            if is_written or not name.startswith("__"):
+            # Annotations do nothing, and their function holds the class's line number.
+            if name != "__annotate_func__" and (is_written or not name.startswith("__")):
                 members[name] = member
         return [self.describe(kind.__bases__), self.describe(members)]
 
@@ -109,7 +110,7 @@ def _assignments(function: FunctionType, name: str) -> list[str]:
     """The statements at the top of a function's file that assign to a name; none if there is no file."""
     try:
         statements = ast.parse("".join(inspect.findsource(function)[0])).body
-    except (OSError, SyntaxError):
+    except OSError, SyntaxError:
         return []
     found = []
     for statement in statements:

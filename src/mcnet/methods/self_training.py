@@ -65,7 +65,7 @@ class MCNetST(Method):
         if (self.edge_weight or 0) < 0:
             raise ValueError("edge_weight must not be negative")
 
-    def for_masks(self, count: int, drawing: Drawing = "complete", classes: int = 1) -> "MCNetST":
+    def for_masks(self, count: int, drawing: Drawing = "complete", classes: int = 1) -> MCNetST:
         count = min(count, _MANY_MASKS)
         share = _LEAST_TRUSTED_SHARE + (1 - _LEAST_TRUSTED_SHARE) * count / _MANY_MASKS
         return replace(
@@ -79,7 +79,7 @@ class MCNetST(Method):
             with_dice=drawing != "strokes" if self.with_dice is None else self.with_dice,
         )
 
-    def for_budget(self, steps: int) -> "MCNetST":
+    def for_budget(self, steps: int) -> MCNetST:
         # A teacher that has barely learned would only pass on its mistakes.
         affordable = max(steps // (self.round_steps or _STEPS_FOR_A_MASK * _MANY_MASKS) - 1, 0)
         most = _USUAL_ROUNDS + ((self.trusted_share or 1) < 1)

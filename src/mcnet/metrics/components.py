@@ -58,7 +58,7 @@ class Components:
         pairs = np.concatenate(runs), np.concatenate(neighbours)
         graph = coo_array((np.ones(len(pairs[0]), bool), pairs), (len(starts), len(starts)))
         self._numbers = connected_components(graph, False)[1]
-        self._starts = np.unravel_index(starts, padded.shape)
+        self._starts: tuple[np.ndarray, ...] = np.unravel_index(starts, padded.shape)
         self._lengths = ends - starts
         self.sizes = np.bincount(self._numbers, self._lengths).astype(int)
 

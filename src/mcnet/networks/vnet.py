@@ -105,7 +105,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.stem = spec.stem
         inputs = (spec.channels * math.prod(spec.stem), *spec.widths[1:])
-        self.stages = nn.ModuleList(map(_stage, inputs, spec.widths, spec.depths, spec.kernels))
+        self.stages = nn.ModuleList(map(_stage, inputs, spec.widths, spec.depths, spec.kernels, strict=True))
         self.downs = nn.ModuleList(
             nn.Sequential(*_unit(Convolution(spec.widths[level], spec.widths[level + 1], stride, stride)))
             for level, stride in enumerate(spec.strides)
@@ -175,7 +175,7 @@ class VNet(nn.Module):
         dropped = self.dropout(bottleneck)
         return bottleneck, [decoder(dropped, skips) for decoder in self.decoders]
 
-    def folded(self) -> "VNet":
+    def folded(self) -> VNet:
         """A copy for prediction, with each batch norm folded into its convolution."""
         network = copy.deepcopy(self).eval()
         for layers in [module for module in network.modules() if isinstance(module, nn.Sequential)]:

@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def _figure(width: float, height: float) -> "Figure":
+def _figure(width: float, height: float) -> Figure:
     # A report of `predict` has no chart, and need not wait for matplotlib.
     from matplotlib.figure import Figure
 
     return Figure((width, height), layout="constrained")
 
 
-def _url(figure: "Figure") -> str:
+def _url(figure: Figure) -> str:
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     buffer = io.BytesIO()

@@ -53,7 +53,7 @@ class View:
         values: Sequence[int] | None = None,
         cropped: bool = True,
         thinned: bool = True,
-    ) -> "View":
+    ) -> View:
         """`values` are the classes' mask values, if not 1, 2, 3 and so on. The first mask is centred."""
         oriented = scan.grid.geometry == "world"
         reorientation = reorientation_towards(scan.grid, np.eye(3)) if oriented else Reorientation()
@@ -164,7 +164,7 @@ def _surroundings(mask: np.ndarray, spacing: np.ndarray) -> tuple[slice, ...]:
     low, high = np.array([(side.start, side.stop) for side in box]).T
     reach = np.maximum(0.75 * ((high - low) * spacing).max() / spacing, 16)
     starts, stops = np.maximum((low + high) / 2 - reach, 0), (low + high) / 2 + reach + 1
-    return tuple(map(slice, starts.astype(int).tolist(), stops.astype(int).tolist()))
+    return tuple(map(slice, starts.astype(int).tolist(), stops.astype(int).tolist(), strict=True))
 
 
 def _sheet(rows: Sequence[Sequence[Image.Image]]) -> Image.Image:

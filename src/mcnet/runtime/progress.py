@@ -3,12 +3,10 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-T = TypeVar("T")
 _LINE_SECONDS = 30
 
 
@@ -56,7 +54,7 @@ def progress(title: str, shown: bool = True) -> Iterator[Callable[[float, str], 
             bar.stop()
 
 
-def tracked(items: Sequence[T], title: str, shown: bool = True) -> Iterator[T]:
+def tracked[T](items: Sequence[T], title: str, shown: bool = True) -> Iterator[T]:
     """The items, with progress shown as they are taken."""
     with progress(title, shown) as update:
         for done, item in enumerate(items, 1):

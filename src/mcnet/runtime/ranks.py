@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
@@ -14,8 +14,6 @@ from torch import Tensor, distributed
 from mcnet.config.sizing import Machine
 from mcnet.errors import Refusal
 from mcnet.runtime.devices import choose_device, describe
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Ranks:
     size: int = 1
 
     @classmethod
-    def join(cls, device: str | None) -> "Ranks":
+    def join(cls, device: str | None) -> Ranks:
         """Join the group that torchrun describes, if there is one. Each process takes its own GPU."""
         if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
             return cls(choose_device(device))
@@ -48,7 +46,7 @@ class Ranks:
         """Whether this is the rank that decides and writes."""
         return self.rank == 0
 
-    def share(self, items: Sequence[T]) -> Sequence[T]:
+    def share[T](self, items: Sequence[T]) -> Sequence[T]:
         """This rank's part of the work."""
         return items[self.rank :: self.size]
 
@@ -62,14 +60,14 @@ class Ranks:
             for tensor, part in zip(tensors, parts, strict=True):
                 tensor.copy_(part.view(tensor.shape))
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
         values: list[Any] = [value] * self.size
         if self.size > 1:
             distributed.all_gather_object(values, value)
         return values
 
-    def on_first(self, work: Callable[[], T]) -> T:
+    def on_first[T](self, work: Callable[[], T]) -> T:
         """Only the first rank does the work. All get its result, or its refusal."""
         result: Any = None
         with self.together():

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-T = TypeVar("T")
 _WARM_UPS = 2
 """Compilation and cuDNN's search for kernels wait for the device, which a recording must not."""
 _IS_INSIDE = ContextVar("is_inside_replay", default=False)
@@ -17,7 +16,7 @@ def _tensors(inputs: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(inputs) if isinstance(leaf, torch.Tensor)]
 
 
-class Replay(Generic[T]):
+class Replay[T]:
     """`work` takes tensors of fixed shapes, or values that never change, and must launch the same kernels each time.
 
     Each call overwrites the tensors that the last one returned. Inside another replay's work, it just does its own.

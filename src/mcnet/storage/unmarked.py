@@ -44,7 +44,7 @@ _FILES = {
 def _has_keys(path: Path, *keys: str) -> bool:
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return isinstance(content, dict) and set(keys) <= set(content)
 

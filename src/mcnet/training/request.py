@@ -35,7 +35,7 @@ class Request:
     """The part of `settings` that the user or the method's authors gave."""
 
     @classmethod
-    def of(cls, method: Method, recipe: str, seed: int, keywords: Mapping[str, Any], machine: Machine) -> "Request":
+    def of(cls, method: Method, recipe: str, seed: int, keywords: Mapping[str, Any], machine: Machine) -> Request:
         """The recipe first, then the authors' changes if it is `authors`, then the keywords.
 
         Args:
@@ -63,7 +63,7 @@ class Request:
         """Whether any phase takes unlabelled patches."""
         return takes_unlabelled(self.method, self.settings["labelled_patches"], self.settings["unlabelled_patches"])
 
-    def sized_for(self, cohort: Cohort) -> "Request":
+    def sized_for(self, cohort: Cohort) -> Request:
         """With the network's size, and the method's settings, that the budget, the classes and the masks call for."""
         classes = len(cohort.classes.values)
         settings = settle(self.recipe, self.asked, self.machine, classes)
@@ -71,7 +71,7 @@ class Request:
         method = method.for_budget(likely_steps(settings, self.machine, classes))
         return replace(self, method=method, settings=settings)
 
-    def suited_to(self, cohort: Cohort) -> "Request":
+    def suited_to(self, cohort: Cohort) -> Request:
         """Supervised, if the method needs unlabelled scans and the cohort has none."""
         if (
             cohort.unlabelled
@@ -82,7 +82,7 @@ class Request:
             return self
         return replace(self, method=find_method("supervised"))
 
-    def control(self) -> "Request":
+    def control(self) -> Request:
         """The same method, network, loss and time without the unlabelled scans."""
         settings = self.settings.copy()
         settings["use_unlabelled"] = False
@@ -98,7 +98,7 @@ class Request:
         chosen = {"method": self.method.name, "recipe": self.recipe, "seed": self.seed}
         return as_json(chosen | {"settings": settings, "method_settings": asdict(self.method)})
 
-    def as_begun(self, stored: Mapping[str, Any]) -> "Request":
+    def as_begun(self, stored: Mapping[str, Any]) -> Request:
         """With the settings that `stored` holds, so that a run goes on as it began, on any hardware."""
         own = as_json(asdict(self.method))
         differing = {name: value for name, value in stored["method_settings"].items() if own.get(name, value) != value}

@@ -67,7 +67,7 @@ class Trainer:
         self.nets.to(ranks.device)
         for module in self.nets.modules():
             if isinstance(module, torch.nn.Conv3d | torch.nn.ConvTranspose3d):
-                module.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+                module.to(memory_format=torch.channels_last_3d)
         self.ema = frozen_copy(self.nets.student) if config.optimiser.averaging else None
         has_extras = type(method).scan_extras is not Method.scan_extras
         extras = partial(method.scan_extras, self.nets) if has_extras else None
