@@ -85,7 +85,7 @@ def test_trains_help_starts_with_ten_flags(run, capsys):
     with pytest.raises(SystemExit, match="0"):
         run("train", "--help")
     first = capsys.readouterr().out.partition("Further options")[0]
-    assert re.findall(r"^  (?:-o \S+ )?--([a-z]+)", first, re.MULTILINE) == [
+    assert re.findall(r"^  (?:-o, )?--([a-z]+)", first, re.MULTILINE) == [
         "output", "minutes", "steps", "folds", "resume", "from", "labelled", "unlabelled", "device", "method",
     ]  # fmt: skip
 

@@ -149,7 +149,8 @@ def test_training_out_of_memory_says_what_to_change(phantoms, tmp_path, monkeypa
 def test_a_script_without_a_main_guard_runs_once_and_starts_no_process(phantoms, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
-        "import multiprocessing, sys, mcnet\n"
+        # Importing torch's CUDA build runs ldconfig.
+        "import multiprocessing, sys, torch, mcnet\n"
         "multiprocessing.set_start_method('spawn')\n"
         "starts = ('subprocess.Popen', 'os.fork', 'os.posix_spawn', 'os.system')\n"
         "sys.addaudithook(lambda event, details: event in starts and print('started', details[:2]))\n"

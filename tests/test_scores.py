@@ -33,7 +33,9 @@ def test_scores_equal_medpys(seed):
     assert [ours.dice, ours.jaccard, ours.hd95, ours.asd, ours.assd] == pytest.approx(theirs)
 
 
-def test_directed_hd95_and_surface_dice_equal_monais():
+def test_directed_hd95_and_surface_dice_equal_monais(monkeypatch):
+    # MONAI 1.6 uses this decorator on import, for its networks, and torch 2.16 no longer has it.
+    monkeypatch.setattr(torch.jit, "interface", lambda kind: kind, raising=False)
     pair = blobs(1)
     tensors, ours = [torch.from_numpy(mask)[None, None] for mask in pair], score(*pair, SPACING, tolerance=2)
     with warnings.catch_warnings(action="ignore"):

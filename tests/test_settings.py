@@ -123,6 +123,7 @@ def test_train_reads_each_scan_once(phantoms, tmp_path, monkeypatch):
 
 SOURCE = """
 from dataclasses import dataclass
+from typing import ClassVar
 from mcnet.methods import Method
 from mcnet.methods.losses import supervised_loss
 import helpers
@@ -137,7 +138,7 @@ def weighted(loss):
 @dataclass(frozen=True)
 class Mine(Method):
     name = "mine"
-    weight: float = 1.0
+    fast_path: ClassVar[bool] = False
 
     def losses(self, nets, batch):
         return {"loss": weighted(supervised_loss(nets.student(batch.images).logits[0], batch))}
