@@ -1,7 +1,10 @@
 """Layouts, and the problems that only show across a cohort."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import forms
 import numpy as np
@@ -280,3 +283,16 @@ def test_a_mask_in_a_format_that_is_not_read_is_named(tmp_path):
 def test_an_unexplained_volume_beside_a_series_is_not_taken_for_the_scan(tmp_path):
     nifti(forms.dicom(tmp_path / "a") / "liver.nii", LABELS)
     assert "holds several volumes (liver.nii, a)" in mcnet.check(tmp_path).problems[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it gives up root's rights with setpriv")
+def test_a_series_in_a_folder_that_cannot_be_entered_is_not_passed_over(tmp_path):
+    series = plain_cohort(tmp_path) / "images" / "locked"
+    forms.dicom(series, name="IM{}".format)
+    series.chmod(0o644)
+    as_a_user = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    command = [*as_a_user, sys.executable, "-m", "mcnet", "check", tmp_path]
+    outcome = subprocess.run(command, capture_output=True, text=True)
+    series.chmod(0o755)
+    assert outcome.returncode
+    assert f"Permission denied: '{series}" in outcome.stderr

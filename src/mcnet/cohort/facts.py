@@ -70,11 +70,13 @@ class StructureFacts:
     def joined(self, other: StructureFacts) -> StructureFacts:
         """Two segments of one class, taken not to touch."""
         voxels = self.voxels + other.voxels
+        # With np.minimum and np.maximum inside the call below, mypy takes minutes.
+        corners = np.concatenate([self.box, other.box])
         return StructureFacts(
             name=self.name,
             voxels=voxels,
             size=self.size + other.size,
-            box=np.array([np.minimum(self.box[0], other.box[0]), np.maximum(self.box[1], other.box[1])]),
+            box=np.array([corners.min(0), corners.max(0)]),
             centre=(self.voxels * self.centre + other.voxels * other.centre) / voxels,
             thickness=voxels / (self.voxels / self.thickness + other.voxels / other.thickness),
             component_voxels=np.append(self.component_voxels, other.component_voxels),

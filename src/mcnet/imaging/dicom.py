@@ -210,7 +210,8 @@ def _slice_places(path: Path, frames: list[Frame], depths: np.ndarray) -> np.nda
         )
     usual = float(np.quantile(gaps, 0.5, method="lower"))
     rounding = _ROUNDING * (min(5 * usual, 1) + usual)
-    drift = np.abs(depths - np.linspace(0, depths[-1], len(depths))).max()
+    evenly = np.linspace(0, float(depths[-1]), len(depths))
+    drift = abs(depths - evenly).max()
     if np.abs(gaps - usual).max() <= rounding and drift <= rounding + 0.18 * usual:
         return None
     numbers = [frame.header.get("InstanceNumber") or 0 for frame in frames]

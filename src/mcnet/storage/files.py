@@ -120,7 +120,11 @@ def visible(folder: Path) -> list[Path]:
     if not folder.is_dir():
         return []
     # By name, since Windows sorts paths without regard to case, and the order decides --labelled N.
-    return sorted((path for path in folder.iterdir() if is_visible(path.name)), key=lambda path: path.name)
+    entries = sorted((path for path in folder.iterdir() if is_visible(path.name)), key=lambda path: path.name)
+    if entries:
+        # This raises where a folder can be listed and not entered. `is_file` would just deny every file in it.
+        entries[0].lstat()
+    return entries
 
 
 def is_visible(name: str) -> bool:
