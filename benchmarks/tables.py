@@ -95,6 +95,18 @@ def readings() -> str:
     return "\n".join(lines) + "\n"
 
 
+def trials() -> str:
+    """Changes to the default on development cases, in folders by data set and change."""
+    lines = ["| Data | Run | Dice by seed | Change [95%] |", "|---" * 4 + "|"]
+    for default in sorted((ROOT / "results/trials").glob("*/default")):
+        data, baseline = default.parent.name, read_records(default)
+        lines.append(f"| {data} | default | {dice_by_seed(baseline)} | |")
+        for folder in sorted(set(default.parent.glob("*/")) - {default}):
+            records = read_records(folder)
+            lines.append(f"| {data} | {folder.name} | {dice_by_seed(records)} | {change_in_dice(records, baseline)} |")
+    return "\n".join(lines) + "\n"
+
+
 def partial_masks() -> str:
     lines = ["| Data | What is drawn | Scans | Minutes | Steps | Dice | HD95 |", "|---|---|---|---|---|---|---|"]
     rows = []
@@ -127,9 +139,9 @@ def flags() -> str:
     return "\n".join([*lines, f"| All | 1 or 2 | | | {flagged(few)} | |"]) + "\n"
 
 
-def change_in_dice(record: Record, baseline: Record) -> str:
+def change_in_dice(records: list[Record], baseline: list[Record]) -> str:
     """Paired by case, with its interval."""
-    change = bootstrap_mean(tables.case_dice([record]) - tables.case_dice([baseline]))
+    change = bootstrap_mean(tables.case_dice(records) - tables.case_dice(baseline))
     return f"{change.mean:+.2f} [{change.low:+.2f}, {change.high:+.2f}]"
 
 
@@ -143,7 +155,7 @@ def beside_supervised() -> str:
         default, supervised = pair["mcnet-st"], pair["supervised"]
         dice = " | ".join(f"{tables.class_dice(record).mean():.2f}" for record in (default, supervised))
         run = f"{data} | {masks} | {minutes:g} | {default.training['unlabelled']}"
-        lines.append(f"| {run} | {dice} | {change_in_dice(default, supervised)} |")
+        lines.append(f"| {run} | {dice} | {change_in_dice([default], [supervised])} |")
     return "\n".join(lines) + "\n"
 
 
@@ -152,7 +164,7 @@ def ablation() -> str:
     lines = ["| Variant | Dice | Change [95%] | Dice, no post-processing |", "|---|---|---|---|"]
     for name, record in records.items():
         dice, raw = (tables.case_dice([record], view) for view in (AS_TRAINED, RAW))
-        shown = "" if name == "default" else change_in_dice(record, records["default"])
+        shown = "" if name == "default" else change_in_dice([record], [records["default"]])
         lines.append(f"| {name} | {dice.mean():.2f} | {shown} | {raw.mean():.2f} |")
     return "\n".join(lines) + "\n"
 
@@ -186,6 +198,7 @@ def main() -> None:
         "few": by_protocol(few),
         "supervised": beside_supervised(),
         "gpu": by_protocol(read_records(ROOT / "results/gpu/records")),
+        "trials": trials(),
         "seeds": by_protocol([record for record in timed if record not in current]),
         "nnunet": against_nnunet(),
         "ablation": ablation(),
