@@ -71,6 +71,12 @@ def dice_by_seed(records: list[Record]) -> str:
     return ", ".join(f"{tables.case_dice([record]).mean():.2f}" for record in ordered)
 
 
+def dice_and_hd95(record: Record) -> str:
+    protocol = record.cell.protocol
+    line = tables.make_table("", protocol, tables.rows_of([record.cell]), [record], ()).lines[0]
+    return f"{line['dice']:.2f} | {line['hd95']:.1f} {protocol.unit}"
+
+
 def gap() -> str:
     """V-Net beside MC-Net under the reduced protocol, by steps and precision."""
     pairs = defaultdict(lambda: defaultdict(list))
@@ -95,6 +101,16 @@ def readings() -> str:
     return "\n".join(lines) + "\n"
 
 
+def on_a_gpu() -> str:
+    lines = ["| Data | Masks | Card | Steps | Dice | HD95 | Misses |", "|---" * 7 + "|"]
+    rows = []
+    for folder, card in (("records", "Whole"), ("shared-card", "A third")):
+        for record in read_records(ROOT / "results/gpu" / folder):
+            run = f"{record.data_name} | {record.cell.labelled} | {card} | {record.training['steps']:,}"
+            rows.append(f"| {run} | {dice_and_hd95(record)} | {record.misses} |")
+    return "\n".join(lines + sorted(rows)) + "\n"
+
+
 def trials() -> str:
     """Changes to the default on development cases, in folders by data set and change."""
     lines = ["| Data | Run | Dice by seed | Change [95%] |", "|---" * 4 + "|"]
@@ -115,10 +131,8 @@ def partial_masks() -> str:
         if count := protocol.changes.get("slices"):
             axes = "axes in turn" if len(protocol.changes["slice_axes"]) > 1 else "parallel"
             drawn = f"{count} slice(s) in each, {axes}"
-        line = tables.make_table("", protocol, tables.rows_of([record.cell]), [record], ()).lines[0]
         budget = f"{protocol.changes['minutes']:g} | {record.training['steps']:,}"
-        scores = f"{line['dice']:.2f} | {line['hd95']:.1f} {protocol.unit}"
-        rows.append(f"| {record.data_name} | {drawn} | {record.cell.labelled} | {budget} | {scores} |")
+        rows.append(f"| {record.data_name} | {drawn} | {record.cell.labelled} | {budget} | {dice_and_hd95(record)} |")
     return "\n".join(lines + sorted(rows)) + "\n"
 
 
@@ -197,7 +211,7 @@ def main() -> None:
         "default": by_protocol([record for record in current if record not in few]),
         "few": by_protocol(few),
         "supervised": beside_supervised(),
-        "gpu": by_protocol(read_records(ROOT / "results/gpu/records")),
+        "gpu": on_a_gpu(),
         "trials": trials(),
         "seeds": by_protocol([record for record in timed if record not in current]),
         "nnunet": against_nnunet(),
