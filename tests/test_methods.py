@@ -54,6 +54,7 @@ def last_phase(trainer):
 def test_method_learns_held_out_phantoms(name, phantoms, cohort, tmp_path):
     own = {"ua-mt": {"passes": 2}, "duwm": {"passes": 2}, "bcp": {"steps": 220, "pretraining_share": 0.7}}
     own |= {"mcnet-st": {"rounds": 1}, "ad-mt": {"steps": 200}}
+    own |= {"sassnet": {"width": 4}, "dap": {"width": 4}}  # A discriminator's weights take most of the time.
     flags = {"steps": 100} | own.get(name, {})
     model = mcnet.train(
         phantoms, tmp_path, method=name, learning_rate=0.02, precision="float32", predict=False, **flags
