@@ -26,7 +26,7 @@ from mcnet.imaging import ReadOptions
 from mcnet.methods import METHODS
 from mcnet.runtime.devices import choose_device, describe
 from mcnet.storage.files import write_json
-from mcnet.training.loop import advance
+from mcnet.training.loop import advance, stretch_length
 from mcnet.training.trainer import Trainer
 from mcnet.workflows.check import valid_cohort
 
@@ -59,16 +59,17 @@ def weights_of(trainer: Trainer) -> torch.Tensor:
 def profiled_step(cohort: Cohort, method: str, recipe: str, device: torch.device, flags: dict[str, Any]) -> Any:
     """As the training loop takes it, with its look at the losses."""
     trainer = speed.trainer_of(cohort, method, recipe, device, **flags)
-    stretch, on_gpu = partial(advance, trainer), device.type == "cuda"
+    on_gpu = device.type == "cuda"
     with closing(trainer.loader):
-        stretch()
-        steps = trainer.position.step
+        steps = stretch_length(device, speed.seconds(partial(advance, trainer, 5), 1, warm_ups=1) / 5)
+        stretch = partial(advance, trainer, steps)
         seconds = speed.seconds(stretch, 10 if on_gpu else 1) / steps
         with profile(activities=[ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU]) as profiled:
             speed.seconds(stretch, 1)
     kernels = Counter({event.key: event.self_device_time_total / 1e6 / steps for event in profiled.key_averages()})
     return {
         "step_s": seconds,
+        "steps_between_looks": steps,
         "busy_share": kernels.total() / seconds,
         "patch": trainer.config.plan.patch,
         "longest_kernels_s": [(name[:120], own) for name, own in kernels.most_common(KERNELS_SHOWN)],

@@ -14,6 +14,7 @@ import mcnet
 from mcnet.data.cutting import Cutter, source_box
 from mcnet.data.sampler import Sampler
 from mcnet.imaging import ReadOptions
+from mcnet.training import loop
 from mcnet.training.schedule import clock_values, rate_factor
 from mcnet.workflows.check import valid_cohort
 
@@ -139,6 +140,33 @@ def test_minutes_end_the_run_and_the_model_folder_names_no_case(tmp_path):
     assert "secret" not in card
     assert tmp_path.name not in card
     assert not (tmp_path / "run/masks").exists()
+
+
+@pytest.mark.parametrize(
+    ("device", "step_seconds", "steps"), [("cuda", 0.01, 50), ("mps", 0.3, 2), ("cuda", 40, 1), ("cpu", 0.01, 1)]
+)
+def test_an_accelerator_runs_for_half_a_second_between_looks_at_the_losses(device, step_seconds, steps):
+    assert loop.stretch_length(torch.device(device), step_seconds) == steps
+
+
+def test_long_stretches_end_on_the_last_step_with_the_same_model(phantoms, tmp_path, monkeypatch):
+    stepwise = mcnet.train(phantoms, tmp_path / "stepwise", steps=7, predict=False)
+    monkeypatch.setattr(loop, "stretch_length", lambda *_: 4)
+    assert mcnet.train(phantoms, tmp_path / "stretched", steps=7, predict=False).checksum == stepwise.checksum
+    log = (tmp_path / "stretched/log.jsonl").read_text().splitlines()
+    assert [json.loads(line)["step"] for line in log] == [1, 5, 7]
+
+
+def test_the_model_is_a_moving_average_of_the_students_weights(phantoms):
+    trainer = trainer_for(mcnet.check(phantoms).cohort, "mcnet", averaging=0.2, learning_rate=0.1)
+    expected = 0
+    for decay in (0, 1 / 10, 2 / 11, 0.2, 0.2):
+        trainer.step()
+        student = torch.cat([weight.flatten() for weight in trainer.nets.student.parameters()])
+        expected = decay * expected + (1 - decay) * student
+    found = torch.cat([weight.flatten() for weight in trainer.network.parameters()])
+    torch.testing.assert_close(found, expected)
+    assert not torch.allclose(found, student, atol=1e-4)
 
 
 def test_six_equal_classes_in_half_precision_give_a_finite_loss(tmp_path):

@@ -1,6 +1,7 @@
 """Cutting a batch's patches out of their scans, in one resampling on the device."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -42,7 +43,7 @@ class Cutter:
         for placement, corner in zip(placements, corners[..., 0], strict=True):
             maps.append(np.column_stack([2 * placement.matrix, 2 * (placement.centre - corner) + 1 - size]))
         along_x, along_y, along_z, middle = upload((np.array(maps) / size[:, None])[:, ::-1].copy(), device).unbind(2)
-        x, y, z = (torch.arange(side, device=device)[:, None] - (side - 1) / 2 for side in patch)
+        x, y, z = (_offsets(side, device) for side in patch)
         rows = (middle[:, None] + x * along_x[:, None])[:, :, None] + (y * along_y[:, None])[:, None]
         self._grid = rows[:, :, :, None] + (z * along_z[:, None])[:, None, None]
         if placements[0].deformation is not None:
@@ -67,11 +68,22 @@ class Cutter:
         return F.grid_sample(stacked, grid, "nearest" if nearest else "bilinear", align_corners=False)
 
 
+@cache
+def _offsets(side: int, device: torch.device) -> Tensor:
+    """Of a patch's voxels from its middle, as a column."""
+    return torch.arange(side, device=device)[:, None] - (side - 1) / 2
+
+
+@cache
+def _knot_weights(side: int, knots: int, device: torch.device) -> Tensor:
+    places = torch.linspace(0, knots - 1, side, device=device)
+    return (1 - (places[:, None] - torch.arange(knots, device=device)).abs()).clamp(min=0)
+
+
 def _spread(knots: Tensor, patch: Sequence[int]) -> Tensor:
     """Linear interpolation of (patch, x, y, z, 3) values, as three matrix products."""
     for axis in (3, 2, 1):
-        count, shape = knots.shape[axis], knots.shape
-        places = torch.linspace(0, count - 1, patch[axis - 1], device=knots.device)
-        weights = (1 - (places[:, None] - torch.arange(count, device=knots.device)).abs()).clamp(min=0)
+        shape = knots.shape
+        weights = _knot_weights(patch[axis - 1], shape[axis], knots.device)
         knots = (weights @ knots.flatten(axis + 1)).reshape(*shape[:axis], -1, *shape[axis + 1 :])
     return knots

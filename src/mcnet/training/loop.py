@@ -1,6 +1,7 @@
 """Running a trainer to the end of its budget: the clock, the log, checkpoints and interruptions."""
 
 import json
+import math
 import signal
 import threading
 import time
@@ -18,8 +19,8 @@ from mcnet.training.trainer import Trainer
 SAVE_SECONDS = 15.0
 SAVING_COST = 0.02
 _LOG_LINES = 200
-_STEPS_IN_FLIGHT = 10
-"""How far the host may run ahead of an accelerator before it looks at the losses."""
+_STRETCH_SECONDS = 0.5
+"""Between looks at the losses. An accelerator idles after each, until the host has cut the next patches."""
 
 Watcher = Callable[[float, str], None]
 """Takes the share done, and the losses as text."""
@@ -74,13 +75,15 @@ def fit(trainer: Trainer, checkpoints: Checkpoints, log_path: Path, watch: Watch
     ranks, position = trainer.ranks, trainer.position
     began = time.monotonic() - position.seconds
     next_save, done = position.seconds + SAVE_SECONDS, trainer.progress >= 1
+    steps = 1
     with _stop_requests() as requests:
         while not done:
-            before = trainer.progress
-            losses = advance(trainer)
+            before, seconds_before = trainer.progress, position.seconds
+            losses = advance(trainer, steps)
             # All ranks follow the first one's clock, and stop if any is asked to.
             clocks = ranks.gather((time.monotonic() - began, bool(requests), position.seconds >= next_save))
             (position.seconds, _, due), stopping = clocks[0], any(asked for _, asked, _ in clocks)
+            steps = stretch_length(ranks.device, (position.seconds - seconds_before) / steps)
             # A timed run ends before a stretch that would overshoot by more than half.
             done = trainer.progress + ((trainer.progress - before) / 2 if trainer.config.budget.minutes else 0) >= 1
             log.add(trainer, losses, done)
@@ -99,9 +102,13 @@ def fit(trainer: Trainer, checkpoints: Checkpoints, log_path: Path, watch: Watch
                 raise KeyboardInterrupt
 
 
-def advance(trainer: Trainer) -> dict[str, float]:
+def stretch_length(device: torch.device, step_seconds: float) -> int:
+    """How many steps to take before the next look at the losses. On a CPU a look costs nothing."""
+    return 1 if device.type == "cpu" else math.ceil(_STRETCH_SECONDS / step_seconds)
+
+
+def advance(trainer: Trainer, steps: int = 1) -> dict[str, float]:
     """A stretch of steps, and its mean losses."""
-    steps = 1 if trainer.ranks.device.type == "cpu" else _STEPS_IN_FLIGHT
     if trainer.config.budget.steps:
         steps = min(steps, trainer.config.budget.steps - trainer.position.step)
     try:

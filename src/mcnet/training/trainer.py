@@ -13,7 +13,7 @@ from mcnet.config.run_config import RunConfig
 from mcnet.data.loader import Loader, Patches
 from mcnet.data.store import Store
 from mcnet.errors import Refusal, unknown
-from mcnet.methods import Losses, Method, Setup, follow, frozen_copy
+from mcnet.methods import Losses, Method, Setup, frozen_copy
 from mcnet.networks import VNet
 from mcnet.runtime.devices import searching_kernels, upload
 from mcnet.runtime.ranks import Ranks
@@ -82,6 +82,9 @@ class Trainer:
         self._pending: list[tuple[Losses, Tensor]] = []
         self._statistics = [buffer for name, buffer in self.nets.named_buffers() if ".running_" in name]
         self._valid_statistics = [buffer.clone() for buffer in self._statistics]
+        # Listed once: walking the modules takes the host four times as long as averaging their weights.
+        self._weights: list[Tensor] = list(self.nets.student.parameters())
+        self._averaged_weights: list[Tensor] = list(self.network.parameters())
 
     def start_from(self, network: VNet) -> None:
         """Give the student and its teachers an earlier model's weights, in the layers that they share with it."""
@@ -139,8 +142,9 @@ class Trainer:
         with torch.no_grad():
             self.ranks.average(self._statistics)
             self.method.after_step(self.nets, position.step - position.phase_start)
-        if self.ema is not None:
-            follow(self.ema, self.nets.student, min(schedule.averaging, position.step / (position.step + 9)))
+            if self.ema is not None:
+                decay = min(schedule.averaging, position.step / (position.step + 9))
+                torch._foreach_lerp_(self._averaged_weights, self._weights, 1 - decay)
         if counts[1]:
             self.loader.search_foreground(self.nets.student, position.step)
         position.step += 1
